@@ -1,0 +1,63 @@
+"""Batches of data that is already one tensor: a single gather instead of indexing and stacking."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset, TensorDataset
+
+from feedline.core.block import Array
+from feedline.core.slabs import empty_tensor
+
+Gather = Callable[[Array], Any]
+
+
+def gather_for(data: Any) -> Gather | None:
+    """The function that gives `default_collate([data[i] for i in indices])` at once, if `data` has one."""
+    if type(data) is np.ndarray and data.dtype.kind in "biufc" and data.dtype.isnative:
+        return _ArrayRows(data)
+    if type(data) is torch.Tensor and data.layout == torch.strided and data.is_cpu and not data.requires_grad:
+        return None if data.is_quantized or not data.is_contiguous() else _TensorRows(data)
+    if type(data) is TensorDataset:
+        columns = [gather_for(tensor) for tensor in data.tensors]
+        return _Columns(list(filter(None, columns))) if all(columns) else None
+    if type(data) is Subset and (whole := gather_for(data.dataset)):
+        chosen = np.asarray(data.indices, np.int64)
+        return _Chosen(whole, chosen) if (chosen >= 0).all() else None
+    return None
+
+
+@dataclass(frozen=True)
+class _ArrayRows:
+    array: Array
+
+    def __call__(self, indices: Array) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(self.array[indices]))
+
+
+@dataclass(frozen=True)
+class _TensorRows:
+    tensor: torch.Tensor
+
+    def __call__(self, indices: Array) -> torch.Tensor:
+        out = empty_tensor((len(indices), *self.tensor.shape[1:]), self.tensor.dtype)
+        return torch.index_select(self.tensor, 0, torch.from_numpy(indices), out=out)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    columns: list[Gather]
+
+    def __call__(self, indices: Array) -> list[Any]:
+        return [column(indices) for column in self.columns]
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    whole: Gather
+    chosen: Array
+
+    def __call__(self, indices: Array) -> Any:
+        return self.whole(self.chosen[indices])

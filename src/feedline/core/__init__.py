@@ -1,0 +1,1 @@
+"""Pipes, blocks, cursors, seeds and errors: what every other layer is made of."""

@@ -1,0 +1,98 @@
+"""Seeds, and the generators that a task may draw from."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import torch
+
+
+class _Task(threading.local):
+    seed: int | None = None
+    generator: np.random.Generator | None = None
+    seeds_globals = True
+
+
+_task = _Task()
+
+
+def derive(*parts: int | str) -> int:
+    """A 63-bit seed that depends on every part, and is the same on every platform."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 1
+
+
+def draw_seed() -> int:
+    """A fresh seed: the running task's if there is one, else from torch's global generator."""
+    if _task.seed is not None:
+        return int(rng().integers(1 << 63))
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+def rng() -> np.random.Generator:
+    """The NumPy generator for random augmentation. Call it inside your function, each time.
+
+    Under a Loader its draws depend only on the seed, the epoch and the sample's place, on threads too.
+    Elsewhere it follows `torch.manual_seed`.
+
+    >>> noisy = fl.source(range(4)).map(lambda x: x + fl.rng().random())
+    >>> list(fl.Loader(noisy, seed=1, workers=0)) == list(fl.Loader(noisy, seed=1, workers=2, executor="thread"))
+    True
+    """
+    if _task.seed is None:
+        return np.random.default_rng(draw_seed())
+    if _task.generator is None:
+        _task.generator = np.random.default_rng(_task.seed)
+    return _task.generator
+
+
+def leave_globals_alone() -> None:
+    """Make this thread's tasks seed only `rng()`, as the global generators are shared with other threads."""
+    _task.seeds_globals = False
+
+
+def reseed(seed: int) -> None:
+    _task.seed, _task.generator = seed, None
+    if _task.seeds_globals:
+        # Given one seed, the three Mersenne Twisters would draw related numbers.
+        random.seed(seed)
+        np.random.seed(seed & 0xFFFFFFFF)
+        torch.default_generator.manual_seed(seed >> 31)
+
+
+def drew_since(seed: int) -> bool:
+    """Whether any generator has moved since `reseed(seed)`. Leaves them in no useful state."""
+    if _task.generator is not None:
+        return True
+    if not _task.seeds_globals:
+        return False
+    now = _next_draws()
+    reseed(seed)
+    return now != _next_draws()
+
+
+def _next_draws() -> tuple[float, float, int]:
+    return random.random(), np.random.random(), int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+@contextmanager
+def borrowed_generators(seeds_globals: bool = True) -> Iterator[None]:
+    """Let tasks run in the trainer's thread, and leave its generators as they were."""
+    outer = (_task.seed, _task.generator, _task.seeds_globals)
+    _task.seeds_globals = seeds_globals = seeds_globals and _task.seeds_globals
+    if seeds_globals:
+        python_state, torch_state = random.getstate(), torch.default_generator.get_state()
+        numpy_state: Any = np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        _task.seed, _task.generator, _task.seeds_globals = outer
+        if seeds_globals:
+            random.setstate(python_state)
+            torch.default_generator.set_state(torch_state)
+            if numpy_state["bit_generator"] == "MT19937":
+                numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()  # Loads 10x faster than an array.
+            np.random.set_state(numpy_state)

@@ -1,0 +1,207 @@
+"""The members of a tar archive, with every check that the format allows."""
+
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.block import Array
+from feedline.core.errors import DataError
+from feedline.formats.tar_headers import (
+    BLOCK,
+    LARGEST_LOADED,
+    READ_BYTES,
+    Headers,
+    checksums,
+    header_names,
+    numbers,
+    text,
+    walk,
+)
+from feedline.storage.local import LocalFile, ReadAt
+
+_LONGEST_METADATA = 1 << 20
+_MOST_LINK_HOPS = 40
+_FILE, _LINK, _METADATA, _IGNORED = range(1, 5)
+_KINDS = np.zeros(256, np.uint8)
+for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), (b"3456gVD", _IGNORED)):
+    _KINDS[list(_flags)] = _kind
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03": "zip"}
+
+
+class Extent(NamedTuple):
+    """Where a large member's bytes lie."""
+
+    offset: int
+    size: int
+
+
+class Members(NamedTuple):
+    """Consecutive files of an archive."""
+
+    names: list[str]
+    contents: list[bytes | Extent]
+    offsets: Array
+    """Where reading must start to find each one."""
+    loaded: bool
+    """No content is an Extent."""
+
+
+def read_members(file: LocalFile, read_at: ReadAt, offset: int, until: int) -> Iterator[Members]:
+    """The files from `offset` to the archive's end, links included. Reads little ahead once past `until`."""
+    return _Scanner(file, read_at, offset).scan(until)
+
+
+class _Scanner:
+    def __init__(self, file: LocalFile, read_at: ReadAt, offset: int) -> None:
+        self._file, self._read_at, self._offset = file, read_at, offset
+        self._member_start = offset
+        self._last_name: str | None = None
+        self._overrides: dict[int, dict[bytes, bytes]] = {}
+        """What metadata entries say about the header at each offset."""
+
+    def scan(self, until: int) -> Iterator[Members]:
+        while len((headers := walk(self._read_at, self._offset, until)).places):
+            members = self._parse(headers)
+            self._offset = int(headers.offsets[-1])
+            self._last_name = members.names[-1] if members.names else self._last_name
+            if self._offset > self._file.size:
+                raise self._error(f"is cut short: it ends at byte {self._file.size}, in member {self._last_name!r}")
+            yield members
+        self._check_end()
+
+    def _parse(self, headers: Headers) -> Members:
+        buffer, places, offsets = headers
+        rows = np.frombuffer(buffer, np.uint8, len(buffer) // BLOCK * BLOCK).reshape(-1, BLOCK)[places // BLOCK]
+        names, sizes, kinds = header_names(rows), numbers(rows[:, 124:136], 11), _KINDS[rows[:, 156]]
+        damaged = checksums(rows) != numbers(rows[:, 148:156], 6)
+        if damaged.any():
+            index = int(damaged.argmax())
+            self._last_name = next(compress(names[:index][::-1], kinds[:index][::-1] == _FILE), self._last_name)
+            raise self._damage(int(offsets[index]))
+        starts = places + BLOCK
+        contents: list[bytes | Extent] = [
+            buffer[start:stop]
+            for start, stop in zip(starts.tolist(), (starts + sizes * (sizes <= LARGEST_LOADED)).tolist(), strict=True)
+        ]
+        large = (sizes > LARGEST_LOADED).nonzero()[0]
+        for index, offset, size in zip(large.tolist(), offsets[large].tolist(), sizes[large].tolist(), strict=True):
+            contents[index] = Extent(offset + BLOCK, size)
+
+        kept = kinds == _FILE
+        if kept.all() and not self._overrides:
+            member_starts = np.append(self._member_start, offsets[1:-1])
+            self._member_start = int(offsets[-1])
+            return Members(names, contents, member_starts, not len(large))
+
+        self._apply_metadata(rows[:, 156], names, contents, sizes, offsets.tolist())
+        links = (kinds == _LINK).nonzero()[0].tolist()
+        for index in links:
+            contents[index] = _follow(self._file, names[index])
+        kept[links] = True
+        ends = np.append(self._member_start, offsets[1:][kinds != _METADATA])
+        self._member_start = int(ends[-1])
+        mask = kept.tolist()
+        names, contents = list(compress(names, mask)), list(compress(contents, mask))
+        return Members(names, contents, ends[:-1][kept[kinds != _METADATA]], not len(large) and not links)
+
+    def _apply_metadata(
+        self, flags: Array, names: list[str], contents: list[bytes | Extent], sizes: Array, offsets: list[int]
+    ) -> None:
+        """Put long names in place, and refuse members whose bytes are not stored in one piece."""
+        kinds, overrides = _KINDS[flags], self._overrides
+        for index in (kinds == _METADATA).nonzero()[0].tolist():
+            records = self._metadata(flags.item(index), contents[index], offsets[index])
+            if records or offsets[index] in overrides:
+                overrides[offsets[index + 1]] = overrides.pop(offsets[index], {}) | records
+        unreadable = (kinds == 0) | (sizes > 0) & (flags >= ord("1")) & (flags <= ord("6"))
+        for index, offset in enumerate(offsets[:-1] if overrides else ()):
+            if records := overrides.pop(offset, {}):
+                names[index] = text(records.get(b"path", b"")) or names[index]
+                size = b"%d" % sizes[index]
+                if records.get(b"size", size) != size or any(key.startswith(b"GNU.sparse") for key in records):
+                    unreadable[index] = True
+        if unreadable.any():
+            name = names[int(unreadable.argmax())]
+            raise self._error(f"stores member {name!r} as a sparse, split or oversize (8 GiB) entry: pack it plainly")
+
+    def _metadata(self, flag: int, content: bytes | Extent, offset: int) -> dict[bytes, bytes]:
+        if isinstance(content, Extent):
+            if content.size > _LONGEST_METADATA:
+                raise self._error(f"has over {_LONGEST_METADATA} bytes of metadata for one member, at byte {offset}")
+            content = self._read_at(*content)
+        if flag in b"LK":
+            return {b"path": content} if flag == ord("L") else {}
+        records: dict[bytes, bytes] = {}
+        if b"path=" in content or b"size=" in content or b"GNU.sparse" in content:
+            start = 0
+            while start < len(content):  # Each record is "LENGTH KEY=VALUE\n".
+                length = content[start : start + 8].partition(b" ")[0]
+                stop = start + int(length) if length.isdigit() else start
+                if not content.endswith(b"\n", start, stop) or stop > len(content):
+                    raise self._damage(offset)
+                key, _, value = content[start + len(length) + 1 : stop - 1].partition(b"=")
+                records[key] = value
+                start = stop
+        return records
+
+    def _check_end(self) -> None:
+        """Only zeros may follow the last member: anything else is damage that would shorten the epoch unseen."""
+        offset = self._offset
+        if self._read_at(offset, BLOCK).strip(b"\0"):
+            raise self._damage(offset)
+        if offset + BLOCK > self._file.size or offset != self._member_start:
+            raise self._error(f"is cut short: it has no end marker{self._after()}")
+        while data := self._read_at(offset, READ_BYTES):
+            if data.count(0) != len(data):
+                raise self._error(f"goes on past its end marker{self._after()}: it is damaged, or two joined archives")
+            offset += len(data)
+
+    def _damage(self, offset: int) -> DataError:
+        if offset == 0:
+            head = self._read_at(0, 8)
+            for magic, name in _COMPRESSED.items():
+                if head.startswith(magic):
+                    return self._error(f"is {name}-compressed, and only plain tar files can be read")
+            return self._error("is not a tar file, or its first header is damaged")
+        if offset + BLOCK > self._file.size:
+            return self._error(f"is cut short: it ends in the header at byte {offset}{self._after()}")
+        return self._error(f"has a damaged header at byte {offset}{self._after()}")
+
+    def _after(self) -> str:
+        return "" if self._last_name is None else f", after member {self._last_name!r}"
+
+    def _error(self, problem: str) -> DataError:
+        return DataError(f"{self._file.path} {problem}")
+
+
+def _follow(file: LocalFile, link: str) -> bytes | Extent:
+    entries = _directory(file)
+    entry: str | Extent | None = link
+    for _ in range(_MOST_LINK_HOPS):
+        if isinstance(entry, str):
+            entry = entries.get(posixpath.normpath(entry))
+    if not isinstance(entry, Extent):
+        raise DataError(f"{file.path}: member {link!r} is a link to nothing in the archive; pack it with tar -h")
+    return entry
+
+
+@lru_cache(maxsize=32)
+def _directory(file: LocalFile) -> dict[str, str | Extent]:
+    """Where each member's bytes lie, or its target if it is a link. Only archives that hold links need it."""
+    entries: dict[str, str | Extent] = {}
+    try:
+        with tarfile.open(file.path, "r:", encoding="utf-8") as archive:
+            for member in archive:
+                name = posixpath.normpath(member.name)
+                if member.isfile():
+                    entries[name] = Extent(member.offset_data, member.size)
+                elif member.islnk() or member.issym():
+                    entries[name] = posixpath.join(posixpath.dirname(name) * member.issym(), member.linkname)
+    except tarfile.TarError as error:
+        raise DataError(f"{file.path} is damaged: {error}") from error
+    return entries

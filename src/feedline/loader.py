@@ -1,0 +1,203 @@
+"""The Loader: a pipe, run in parallel and resumably."""
+
+import multiprocessing
+import operator
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from copy import deepcopy
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import torch.distributed
+
+from feedline.core.block import After, State, as_list
+from feedline.core.seeds import derive, draw_seed
+from feedline.ops.sources import source
+from feedline.plan.builtin import plan_of
+from feedline.plan.node import Apply
+from feedline.run import checkpoint
+from feedline.run.apply import ApplyJob
+from feedline.run.cores import usable_cores
+from feedline.run.driver import Epoch
+from feedline.run.processes import Processes
+from feedline.run.scheduler import Scheduler
+from feedline.run.threads import Threads
+
+T = TypeVar("T")
+
+
+class _Pass:
+    """An epoch in progress. Handing out a batch costs nothing here: the position is worked out on demand."""
+
+    def __init__(self, run: Epoch, start: State, source_start: State) -> None:
+        self.run, self.source_start = run, source_start
+        self.blocks: Iterator[Any] = iter(())
+        self._start = start
+        self._after: After | None = None
+        self._count = 0
+        self._items: Iterator[Any] = iter(())
+
+    def hand_out(self, items: list[Any], after: After) -> Iterator[Any]:
+        self._after, self._count, self._items = after, len(items), iter(items)
+        return self._items
+
+    def position(self) -> State:
+        if self._after is None:
+            return deepcopy(self._start)
+        return self._after(self._count - 1 - operator.length_hint(self._items))
+
+    def abandon(self) -> None:
+        deque(self._items, maxlen=0)
+        self.blocks = iter(())
+
+
+class Loader(Generic[T]):
+    """Runs a pipe. Each pass is the next epoch, and its batches depend only on the seed and the epoch.
+
+    Args:
+        pipe: A pipe, or anything that `fl.source` takes.
+        workers: How many to start; 0 runs inline. "auto" times the first tasks and starts as many as pay.
+        executor: "process" or "thread". On threads, only `fl.rng()` is seeded.
+        seed: By default, drawn from torch's global generator.
+        ordered: False hands batches over as they finish.
+        timeout: Seconds to wait for a worker's result before raising TimeoutError.
+        start_method: "fork" (the default on Linux), "forkserver" or "spawn" (the default elsewhere).
+
+    >>> loader = fl.Loader(fl.source(range(6)).shuffle().batch(2), seed=0)
+    >>> batches = iter(loader)
+    >>> first, state = next(batches), loader.state_dict()
+    >>> rest = list(batches)
+    >>> loader.load_state_dict(state)
+    >>> list(loader) == rest
+    True
+    """
+
+    def __init__(
+        self,
+        pipe: Iterable[T] | torch.utils.data.Dataset[T],
+        *,
+        workers: int | Literal["auto"] = "auto",
+        executor: Literal["process", "thread"] = "process",
+        seed: int | None = None,
+        ordered: bool = True,
+        timeout: float | None = None,
+        start_method: str | None = None,
+    ) -> None:
+        _check_arguments(workers, executor, timeout)
+        self._pipe = source(pipe)
+        self._plan = plan = plan_of(self._pipe).computed()
+        self._applies = {node: ApplyJob.of(node) for node in plan.jobs if isinstance(node, Apply)}
+        jobs = [self._applies[job] if isinstance(job, Apply) else job for job in plan.jobs]
+        pool = Threads() if executor == "thread" else Processes(jobs, start_method)
+        if workers == "auto":
+            may_start = executor == "thread" or not multiprocessing.current_process().daemon
+            most = usable_cores() if may_start else 0
+        else:
+            most = workers
+        self._scheduler = Scheduler(pool, most, workers == "auto", timeout, seeds_globals=executor != "thread")
+        weakref.finalize(self, self._scheduler.close)
+        self._ordered = ordered
+        self._seed = draw_seed() if seed is None else operator.index(seed)
+        self._epoch = 0
+        self._resume_at: State = None
+        self._pass: _Pass | None = None
+        self._data: str | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, or else the one that the next pass will be."""
+        return self._epoch
+
+    @property
+    def workers(self) -> int:
+        """How many workers are running."""
+        return len(self._scheduler.pool)
+
+    def __len__(self) -> int:
+        pipe: Any = self._pipe
+        return len(pipe)
+
+    def __iter__(self) -> Generator[T, None, None]:
+        if self._pass is not None:
+            self._stop_at(self._epoch + 1, None)
+        current = self._begin()
+        try:
+            while block := next(current.blocks, None):
+                items, block = current.hand_out(as_list(block.items), block.after), None
+                yield from items
+                if self._pass is not current:
+                    raise RuntimeError("This iterator is stale: its loader was since iterated, moved or closed")
+        except (KeyboardInterrupt, TimeoutError):
+            self._scheduler.close()  # A message may be half sent, or a worker stuck.
+            raise
+        finally:
+            current.blocks = iter(())
+        self._stop_at(self._epoch + 1, None)
+
+    def _begin(self) -> _Pass:
+        plan = self._plan
+        run = Epoch(
+            derive(self._seed, self._epoch), self._scheduler, self._applies, None if self._ordered else plan.node
+        )
+        current = _Pass(run, self._resume_at, plan.opaque and plan.opaque.own_state())
+        current.blocks = plan.node.open(run, self._resume_at).blocks()
+        self._pass, self._resume_at, self._data = current, None, None
+        return current
+
+    def _stop_at(self, epoch: int, position: State) -> None:
+        """End the pass in progress, and say where the next one starts."""
+        if self._pass is not None:
+            self._pass.abandon()
+            opaque = self._plan.opaque
+            if opaque is not None and opaque.stateful and opaque in self._pass.run.unfinished:
+                opaque.restore(self._pass.source_start)  # How far it was read ahead must not shape the next epoch.
+        self._pass, self._epoch, self._resume_at = None, epoch, position
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. A position that was loaded for the same epoch is kept."""
+        epoch = operator.index(epoch)
+        self._stop_at(epoch, self._resume_at if epoch == self._epoch else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out, as small plain data."""
+        current, opaque = self._pass, self._plan.opaque
+        position = current.position() if current else deepcopy(self._resume_at)
+        own_state = deepcopy(current.source_start) if current else opaque and opaque.own_state()
+        self._data = self._data or self._plan.data()
+        place = checkpoint.Place(self._seed, self._epoch, position, own_state)
+        return checkpoint.save(place, self._plan.steps, self._data)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass continue from `state`. One from another pipeline or other data is a `StateError`."""
+        place = checkpoint.load(state, self._plan.steps, self._plan.data())
+        self._stop_at(place.epoch, deepcopy(place.position))
+        self._seed, self._data = place.seed, None
+        if self._plan.opaque is not None and place.source is not None:
+            self._plan.opaque.restore(place.source)
+
+    def close(self) -> None:
+        """Stop the workers. The position is kept: iterating again starts new ones, and goes on from there."""
+        if self._pass is not None:
+            self._stop_at(self._epoch, self._pass.position())
+        self._scheduler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _check_arguments(workers: Any, executor: str, timeout: float | None) -> None:
+    if workers != "auto" and (not isinstance(workers, int) or workers < 0):
+        raise ValueError(f"workers must be 'auto' or a count, not {workers!r}")
+    if executor not in ("process", "thread"):
+        raise ValueError(f"executor must be 'process' or 'thread', not {executor!r}")
+    if timeout is not None and timeout <= 0:
+        raise ValueError(f"timeout must be positive or None, not {timeout!r}")
+    if (
+        torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size() > 1
+    ):
+        raise NotImplementedError("Loader does not shard by rank, so every rank would train on every sample")

@@ -1,0 +1,193 @@
+"""Where pipelines start."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from feedline.collate.gather import gather_for
+from feedline.core.block import Array, Block, Items, State
+from feedline.core.cursor import BlockCursor, Cursor
+from feedline.core.permutation import keyed_order
+from feedline.core.pipe import IterDataPipe, T_co
+from feedline.plan.builtin import Builtin, plan_of, size_of
+from feedline.plan.describe import SCALARS, digest, spread
+from feedline.plan.node import Node, Run, Shuffling
+from feedline.plan.planner import Plan
+from feedline.plan.stage import Stage
+from feedline.storage.listing import Paths, Pattern, find_files
+
+_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 14
+_HELD_IN_THE_DRIVER = (list, tuple, range, str, Paths)
+"""Their items are sent to workers as needed: reading Python objects in a forked worker would copy every page."""
+_IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Node):
+    """The indices of `data`, or its items if it is held in the driver. Its position is a count."""
+
+    data: Any
+    namer: Callable[[int], str]
+    limit: int | None = None
+    shuffling: Shuffling | None = None
+
+    def permuted(self, shuffling: Shuffling) -> Node | None:
+        return replace(self, shuffling=shuffling)
+
+    def limited(self, count: int) -> Node | None:
+        return replace(self, limit=count) if self.limit is None and self.shuffling is None else None
+
+    def open(self, run: Run, state: State) -> Cursor:
+        return BlockCursor(self._blocks(run, state or 0), state)
+
+    def _blocks(self, run: Run, start: int) -> Iterator[Block]:
+        size = len(self.data) if self.limit is None else min(self.limit, len(self.data))
+        base = run.origins.reserve(id(self.data), self.namer, size)
+        order = self.shuffling and keyed_order(size, self.shuffling.seed(run))
+        count = _FIRST_BLOCK
+        while start < size:
+            stop = min(start + count, size)
+            indices = np.arange(start, stop, dtype=np.int64)
+            if order:
+                indices = order(indices)
+            yield Block(self._items(indices, start, stop), indices + base, partial(add, start + 1))
+            start, count = stop, min(4 * count, _LARGEST_BLOCK)
+
+    def _items(self, indices: Array, start: int, stop: int) -> Items:
+        data = self.data
+        if type(data) not in _HELD_IN_THE_DRIVER:
+            return indices
+        return [data[index] for index in indices.tolist()] if self.shuffling else list(data[start:stop])
+
+
+class Source(Builtin[T_co]):
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def _indexable(self) -> bool:
+        data = self.data
+        by_index = isinstance(data, Sized) and hasattr(data, "__getitem__")
+        return by_index and not isinstance(data, IterableDataset | Mapping)
+
+    def _plan(self) -> Plan:
+        data, name = self.data, type(self.data).__name__
+        if not self._indexable():
+            return plan_of(data)
+        held = type(data) in _HELD_IN_THE_DRIVER
+        namer = data.paths.__getitem__ if isinstance(data, _ImageFolder) else partial("sample {1} of {0}".format, name)
+        return Plan(
+            Indexed(data, namer),
+            steps=("source",),
+            data=partial(_fingerprint, data),
+            stages=() if held else (_fetch(data),),
+            immutable_items=type(data) not in (list, tuple),
+        )
+
+    def _size(self) -> float | None:
+        return size_of(self.data)
+
+
+def _fetch(data: Any) -> Stage:
+    gather = gather_for(data)
+    bulk = partial(_get_many, data) if callable(getattr(data, "__getitems__", None)) else None
+    users_code = gather is None and not isinstance(data, _ImageFolder)
+    return Stage(f"source({type(data).__name__})", data.__getitem__, random=users_code, bulk=bulk, gather=gather)
+
+
+def _get_many(data: Any, indices: list[int]) -> list[Any]:
+    samples = data.__getitems__(indices)
+    if isinstance(samples, Mapping) or len(samples) != len(indices):
+        raise TypeError(f"{type(data).__name__}.__getitems__ must return a list with one sample for each index")
+    return list(samples)
+
+
+def _fingerprint(data: Any) -> str:
+    if isinstance(data, Paths | _ImageFolder):
+        return (data if isinstance(data, Paths) else data.paths).fingerprint()
+    words = f"{type(data).__name__} of length {len(data)}"
+    if type(data) not in _HELD_IN_THE_DRIVER:
+        return words
+    sample = [data[index] for index in spread(len(data), 1024)]
+    return f"{words}, contents {digest(repr(item).encode() for item in sample if type(item) in SCALARS)}"
+
+
+def source(data: Any) -> IterDataPipe[Any]:
+    """A pipe over a sequence, a map-style `Dataset`, an `IterableDataset` or any re-iterable. Never copies.
+
+    >>> list(fl.source(range(3)))
+    [0, 1, 2]
+    """
+    pipe: Source[Any] = Source(data)
+    if isinstance(data, Iterator) and not isinstance(data, IterableDataset):
+        raise TypeError(
+            f"A {type(data).__name__} can be read only once, so a second epoch would be empty: "
+            "pass a list, or an object whose __iter__ starts afresh"
+        )
+    if not pipe._indexable() and not isinstance(data, Iterable):
+        raise TypeError(f"fl.source needs __len__ and __getitem__, or __iter__; {type(data).__name__} has neither")
+    if isinstance(data, set | frozenset):
+        raise TypeError("A set's order differs between processes, so it cannot be resumed: pass sorted(...)")
+    return pipe
+
+
+def files(pattern: Pattern | Iterable[Pattern]) -> IterDataPipe[str]:
+    """The sorted paths of a glob (`**` recurses), a brace range, a folder (recursively) or a file.
+
+    A list gives each entry's paths in turn. A pattern, or one name of a brace range, that matches nothing is a
+    `FileNotFoundError`. Hidden files match only if they are named.
+    """
+    return Source(find_files(pattern))
+
+
+class _ImageFolder:
+    def __init__(self, root: str) -> None:
+        self.classes = sorted(entry.name for entry in os.scandir(root) if entry.is_dir())
+        if not self.classes:
+            raise FileNotFoundError(f"{root} has no class folders")
+        paths: list[str] = []
+        ends = []
+        for name in self.classes:
+            folder = os.path.join(root, name)
+            found = [
+                os.path.join(parent, file)
+                for parent, _, names in sorted(os.walk(folder, onerror=_raise, followlinks=True))
+                for file in sorted(names)
+                if file.lower().endswith(_IMAGE_EXTENSIONS) and not file.startswith("._")
+            ]
+            if not found:
+                raise FileNotFoundError(f"The class folder {folder} has no {', '.join(_IMAGE_EXTENSIONS)} file")
+            paths += found
+            ends.append(len(paths))
+        self.paths, self._ends = Paths(paths), np.array(ends)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        path = self.paths[index]
+        with open(path, "rb", buffering=0) as file:
+            return {"image": file.read(), "label": int(self._ends.searchsorted(index, "right")), "path": path}
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+class ImageFolder(Source[dict[str, Any]]):
+    @property
+    def classes(self) -> list[str]:
+        return list(self.data.classes)
+
+
+def image_folder(root: Pattern) -> ImageFolder:
+    """`{"image": bytes, "label": int, "path": str}` for each image under `root/<class>/`.
+
+    Classes are numbered, and images ordered, as torchvision's `ImageFolder` does; `.classes` lists their names.
+    """
+    return ImageFolder(_ImageFolder(os.path.expanduser(root)))

@@ -1,0 +1,1 @@
+"""Turns a graph of pipes into nodes that order references and stages that compute values."""

@@ -1,0 +1,110 @@
+"""Nodes: the order-dependent steps of a pipeline, which run once, in the driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from feedline.core.block import State
+from feedline.core.cursor import Cursor
+from feedline.core.origins import Origins
+from feedline.core.seeds import derive, draw_seed
+from feedline.plan.stage import Stage, run_lazily
+
+
+class Job(ABC):
+    """Repeatable work that may run anywhere. Workers are given every job once, then only arguments."""
+
+    label: str
+    random = False
+    """It may draw random numbers or run a user's code."""
+    light = False
+    """It always runs in the driver."""
+
+    @abstractmethod
+    def __call__(self, *args: Any) -> Any: ...
+
+    @abstractmethod
+    def samples(self, args: tuple[Any, ...], result: Any) -> int:
+        """How many samples a call handled."""
+
+
+@dataclass(frozen=True)
+class Shuffling:
+    """Whose randomness a shuffled node uses."""
+
+    step: int
+    fixed_seed: int | None = None
+
+    def seed(self, run: "Run", *parts: int | str) -> int:
+        base = self.fixed_seed if run.plain and self.fixed_seed is not None else run.seed()
+        return derive(base, *run.laps, self.step, *parts)
+
+
+class Node(ABC):
+    """Holds no iteration state: that is in the cursor."""
+
+    @abstractmethod
+    def open(self, run: "Run", state: State) -> Cursor:
+        """A cursor at `state`, which is None or a position that one of this node's blocks gave."""
+
+    def permuted(self, shuffling: Shuffling) -> "Node | None":
+        """The same items in a fully random order, if that needs no buffer."""
+        return None
+
+    def mixed(self, shuffling: Shuffling) -> "Node":
+        """The same items in the best order to feed a shuffle window."""
+        return self
+
+    def limited(self, count: int) -> "Node | None":
+        """The first `count` items, if this node can stop by itself."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Node):
+    """Where references become values: fused stages, which a loader hands to its workers."""
+
+    upstream: Node
+    stages: tuple[Stage, ...]
+    step: int
+    batch_size: int | None
+    """Samples in each input, if the inputs are batches."""
+    immutable_inputs: bool
+
+    def open(self, run: "Run", state: State) -> Cursor:
+        return run.apply(self, state)
+
+
+class Run:
+    """One pass over a plan. This base class is plain iteration: lazy, unseeded and in the caller's thread."""
+
+    plain = True
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.origins = Origins()
+        self.laps: tuple[int, ...] = ()
+        self.unfinished: set[Node] = set()
+        """Opaque sources that were opened and not read to their end."""
+        self._seed = [] if seed is None else [seed]  # Shared with the copies that `lap` makes.
+
+    def seed(self) -> int:
+        """Drawn at first use, so that a pipeline with no shuffle leaves torch's generator alone."""
+        if not self._seed:
+            self._seed.append(draw_seed())
+        return self._seed[0]
+
+    def lap(self, number: int) -> Self:
+        """This run, with other random numbers."""
+        run = copy(self)
+        run.laps = (*self.laps, number)
+        return run
+
+    def apply(self, node: Apply, state: State) -> Cursor:
+        return run_lazily(node.stages, node.upstream.open(self, state), self.origins)
+
+    def submit(self, job: Job, *args: Any) -> Callable[[], Any]:
+        """Start `job(*args)`, and return the function that waits for its result."""
+        return partial(job, *args)

@@ -1,0 +1,1 @@
+"""Runs a plan: inline, on threads or in processes."""

@@ -1,0 +1,185 @@
+"""Workers that are processes."""
+
+import math
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import time
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from typing import Any
+
+import cloudpickle
+
+from feedline.core.errors import WorkerError
+from feedline.core.slabs import SMALLEST_SLAB
+from feedline.plan.node import Job
+from feedline.run.channel import Channel
+from feedline.run.descriptors import read_offsets
+from feedline.run.pickling import dumps
+from feedline.run.task import Pool, Reply, Task
+from feedline.run.worker import serve
+
+_ATTEMPTS = 3
+_MESSAGE_SECONDS = 100e-6
+
+_open_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+
+
+def _close_inherited_channels() -> None:
+    """A worker learns that the driver has gone when its connection closes, so no other process may hold it open."""
+    for channel in _open_channels:
+        channel.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited_channels)
+
+
+@dataclass(eq=False)
+class _Worker:
+    process: Any
+    channel: Channel
+    tasks: deque[tuple[Task, int]] = field(default_factory=deque)
+    """In the order that it answers them, each with the number of workers that died running it."""
+
+
+class Processes(Pool):
+    """One channel for each worker: a killed process could die holding a shared queue's lock."""
+
+    def __init__(self, jobs: Sequence[Job], start_method: str | None) -> None:
+        method = start_method or ("fork" if sys.platform == "linux" else "spawn")
+        self._context: Any = multiprocessing.get_context(method)
+        self._forks = method == "fork"
+        self.start_seconds = 0.03 if self._forks else 2.0
+        self._jobs = list(jobs)
+        self._workers: list[_Worker] = []
+        self._owner = os.getpid()
+        self._pickled_jobs = b""
+
+    def __len__(self) -> int:
+        return len(self._workers)
+
+    def grow(self, size: int) -> None:
+        if len(self._workers) < size:
+            self._pickle_jobs()
+            started = [self._start() for _ in range(size - len(self._workers))]
+            self._workers += started
+            for worker in started:
+                self._introduce(worker)
+
+    def _pickle_jobs(self) -> None:
+        if not self._forks and not self._pickled_jobs:
+            self._pickled_jobs = cloudpickle.dumps(self._jobs)
+
+    def _start(self) -> _Worker:
+        ours, theirs = self._context.Pipe()
+        channel = Channel(ours, self._forks)
+        _open_channels.add(channel)
+        args = (theirs, self._jobs, read_offsets()) if self._forks else (theirs, None, {})
+        process = self._context.Process(target=serve, args=args, name="feedline-worker", daemon=True)
+        with theirs:
+            process.start()
+        return _Worker(process, channel)
+
+    def _introduce(self, worker: _Worker) -> None:
+        with suppress(ConnectionError):  # It is dead already, which `collect` will find.
+            worker.channel.offer_memory(worker.process.pid)
+            if not self._forks:
+                worker.channel.connection.send_bytes(self._pickled_jobs)
+
+    def submit(self, task: Task) -> None:
+        self._send(task, 0)
+
+    def _send(self, task: Task, deaths: int) -> None:
+        worker = min(self._workers, key=lambda worker: len(worker.tasks))
+        try:
+            message = worker.channel.pack((self._jobs.index(task.job), task.args))
+        except Exception as error:
+            error.add_note(f"While sending the input of {task.job.label} to a worker process")
+            task.reply = Reply(None, error)
+            return
+        worker.tasks.append((task, deaths))
+        with suppress(ConnectionError):  # It is dead, which `collect` will find.
+            worker.channel.connection.send_bytes(message)
+
+    def collect(self, timeout: float) -> None:
+        ready = wait([worker.channel.connection for worker in self._workers], timeout)
+        for worker in list(self._workers):
+            if worker.channel.connection in ready:
+                self._receive(worker)
+            elif not ready and not worker.process.is_alive():  # A child of its own holds the connection open.
+                self._replace(worker)
+
+    def _receive(self, worker: _Worker) -> None:
+        try:
+            message = worker.channel.connection.recv_bytes()
+        except (EOFError, OSError):
+            self._replace(worker)
+            return
+        task, _ = worker.tasks.popleft()
+        try:
+            reply, size = worker.channel.unpack(message)
+            task.reply = reply._replace(size=size)
+        except Exception as error:
+            error.add_note(f"While receiving the result of {task.job.label} from a worker process")
+            task.reply = Reply(None, error)
+
+    def _replace(self, dead: _Worker) -> None:
+        """Tasks are repeatable, so recovery is resubmission."""
+        self._workers.remove(dead)
+        ending = _stop([dead])[0]
+        self.grow(len(self._workers) + 1)
+        for place, (task, deaths) in enumerate(dead.tasks):
+            if place == 0 and deaths + 1 == _ATTEMPTS:
+                error = WorkerError(f"{_ATTEMPTS} workers died running {task.job.label}; the last {ending}")
+                task.reply = Reply(None, error)
+            else:
+                self._send(task, deaths + (place == 0))
+        warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
+
+    def transport_seconds(self, task: Task) -> float:
+        buffers: list[pickle.PickleBuffer] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            small = buffer.raw().nbytes < SMALLEST_SLAB
+            buffers.extend([] if small else [buffer])
+            return small
+
+        fastest = math.inf
+        try:
+            self._pickle_jobs()
+            for _ in range(2):  # The first time also looks classes up.
+                buffers.clear()
+                started = time.perf_counter()
+                pickle.loads(dumps((task.args, task.reply), self._forks, in_band), buffers=buffers)
+                fastest = min(fastest, time.perf_counter() - started)
+        except Exception:
+            return math.inf
+        return fastest + _MESSAGE_SECONDS
+
+    def close(self) -> None:
+        workers, self._workers = self._workers, []
+        if os.getpid() == self._owner:
+            _stop(workers)
+
+
+def _stop(workers: Sequence[_Worker]) -> list[str]:
+    """End the workers, and say how each ended."""
+    for worker in workers:
+        worker.channel.close()
+    deadline, endings = time.monotonic() + 0.5, []
+    for worker in workers:
+        worker.process.join(max(0, deadline - time.monotonic()))
+        worker.process.kill()
+        worker.process.join()
+        code = worker.process.exitcode or 0
+        endings.append(f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}")
+    return endings

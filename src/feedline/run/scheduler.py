@@ -1,0 +1,136 @@
+"""Decides where each task runs, and waits for it."""
+
+import math
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from feedline.core.seeds import borrowed_generators
+from feedline.core.slabs import Slabs, use_slabs
+from feedline.plan.node import Job
+from feedline.run.descriptors import open_sockets
+from feedline.run.pace import Pace
+from feedline.run.task import Pool, Reply, Task, perform
+
+_READ_AHEAD_BYTES = 64 << 20
+_TASKS_PER_WORKER = 4
+_CHEAP_SAMPLE_SECONDS = 1e-6
+_WORK_PER_TRANSPORT = 3
+_SURE_SECONDS = 0.25
+_POLL_SECONDS = 0.5
+
+
+class Scheduler:
+    """With `auto`, each job starts inline and moves to the pool once that pays. `workers` is then the most to start."""
+
+    def __init__(self, pool: Pool, workers: int, auto: bool, timeout: float | None, seeds_globals: bool) -> None:
+        self.pool = pool
+        self._workers, self._auto, self._timeout, self._seeds_globals = workers, auto, timeout, seeds_globals
+        self._paces: defaultdict[Job, Pace] = defaultdict(Pace)
+        self._next_review: dict[Job, float] = {}
+        self._slabs = Slabs()
+        self._connected = False
+
+    def pace(self, job: Job) -> Pace:
+        return self._paces[job]
+
+    def read_ahead(self, job: Job) -> int:
+        """How many of a job's tasks to keep in flight."""
+        if not self._is_remote(job):
+            return 1
+        workers, pace = len(self.pool), self._paces[job]
+        fitting = _READ_AHEAD_BYTES // max(1, pace.last_size) if pace.tasks else 0
+        return workers * min(_TASKS_PER_WORKER, max(2, fitting))
+
+    def _is_remote(self, job: Job) -> bool:
+        pace = self._paces[job]
+        if not self._auto and self._workers and not job.light and not pace.remote:
+            self.pool.grow(self._workers)
+            pace.remote = True
+        return pace.remote
+
+    def submit(self, job: Job, args: tuple[Any, ...], inputs: int = 1) -> Task:
+        task = Task(job, args, inputs, self._is_remote(job))
+        if task.remote:
+            self.pool.submit(task)
+        return task
+
+    def first_done(self, tasks: Sequence[Task]) -> int:
+        """Wait for any of `tasks`, and return its index. A task that stayed inline runs now."""
+        deadline = time.monotonic() + (self._timeout or math.inf)
+        while True:
+            for index, task in enumerate(tasks):
+                if task.reply is not None or not task.remote:
+                    return index
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"No result from {tasks[0].job.label} within {self._timeout} s")
+            self.pool.collect(min(left, _POLL_SECONDS))
+
+    def result(self, task: Task) -> Any:
+        asked_at = time.perf_counter()
+        self.first_done([task])
+        reply = task.reply = task.reply or self._run_inline(task)
+        if reply.error is not None:
+            raise reply.error
+        pace, samples = self._paces[task.job], task.job.samples(task.args, reply.value)
+        pace.record(reply, task.inputs, samples, asked_at)
+        if self._auto and self._workers and not task.job.light:
+            if not pace.remote:
+                pace.remote = self._workers_pay(task, reply, pace, samples)
+            if pace.remote and len(self.pool) < self._workers:
+                self.pool.grow(min(self._workers, self._workers_needed()))
+        return reply.value
+
+    def _run_inline(self, task: Task) -> Reply:
+        outer_slabs = use_slabs(self._slabs)
+        try:
+            return self._run_users_code(task) if task.job.random else perform(task.job, task.args, self._slabs)
+        finally:
+            use_slabs(outer_slabs)
+
+    def _run_users_code(self, task: Task) -> Reply:
+        first = self._auto and self._seeds_globals and not self._paces[task.job].tasks
+        sockets = open_sockets() if first else None
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # As in a worker: a sum's last bits depend on how many threads share it.
+        try:
+            with borrowed_generators(self._seeds_globals):
+                return perform(task.job, task.args, self._slabs)
+        finally:
+            torch.set_num_threads(threads)
+            self._connected |= sockets is not None and not open_sockets() <= sockets
+
+    def _workers_pay(self, task: Task, reply: Reply, pace: Pace, samples: int) -> bool:
+        """Whether a job has used more time than starting workers would, and computes far longer than it travels."""
+        review_at = self._next_review.get(task.job, self.pool.start_seconds)
+        if pace.seconds < review_at or (pace.tasks == 1 and reply.seconds < _SURE_SECONDS):
+            return False
+        if min(reply.seconds, pace.seconds_per_input * task.inputs) < _CHEAP_SAMPLE_SECONDS * samples:
+            return False
+        if reply.seconds < pace.task_seconds / 2 or reply.seconds < 1e-3:
+            return False
+        self._next_review[task.job] = 2 * pace.seconds
+        if self._connected:
+            self._workers = 0
+            warnings.warn(
+                "workers='auto' stays in this process: the pipeline opened a connection here, which forked workers "
+                "would share. Pass workers=N, and each worker will open its own.",
+                stacklevel=2,
+            )
+            return False
+        return reply.seconds > _WORK_PER_TRANSPORT * self.pool.transport_seconds(task)
+
+    def _workers_needed(self) -> int:
+        """Enough to finish each job's tasks as fast as they are asked for, with some to spare."""
+        load = sum(pace.task_seconds / max(pace.demand_seconds, 1e-4) for pace in self._paces.values() if pace.remote)
+        return math.ceil(1.25 * load)
+
+    def close(self) -> None:
+        self.pool.close()
+        self._paces.clear()
+        self._next_review.clear()
+        self._slabs = Slabs()

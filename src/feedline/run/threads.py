@@ -1,0 +1,69 @@
+"""Workers that are threads."""
+
+import threading
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+import torch
+
+from feedline.core.seeds import leave_globals_alone
+from feedline.core.slabs import Slabs, use_slabs
+from feedline.run.task import Pool, Reply, Task, perform
+
+
+class Threads(Pool):
+    start_seconds = 0.01
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._waiting: SimpleQueue[Task | None] = SimpleQueue()
+        self._finished: SimpleQueue[None] = SimpleQueue()
+
+    def __len__(self) -> int:
+        return len(self._threads)
+
+    def grow(self, size: int) -> None:
+        while len(self._threads) < size:
+            threads, ready = torch.get_num_threads(), threading.Event()
+            thread = threading.Thread(target=_serve, args=(self._waiting, self._finished, ready), daemon=True)
+            thread.name = f"feedline-{len(self._threads)}"
+            thread.start()
+            self._threads.append(thread)
+            ready.wait()
+            torch.set_num_threads(threads)  # The new thread's setting also became the default for later ones.
+
+    def submit(self, task: Task) -> None:
+        self._waiting.put(task)
+
+    def collect(self, timeout: float) -> None:
+        with suppress(Empty):
+            self._finished.get(timeout=timeout)
+
+    def transport_seconds(self, task: Task) -> float:
+        return 0.0
+
+    def close(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._waiting.get_nowait()
+        for _ in self._threads:
+            self._waiting.put(None)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(0.5)  # One that is stuck in a sample cannot be stopped, and is left behind.
+        self._threads, self._waiting, self._finished = [], SimpleQueue(), SimpleQueue()
+
+
+def _serve(waiting: SimpleQueue[Task | None], finished: SimpleQueue[None], ready: threading.Event) -> None:
+    torch.get_num_threads()  # torch's first use in a thread would otherwise undo the next line.
+    torch.set_num_threads(1)
+    ready.set()
+    leave_globals_alone()
+    use_slabs(slabs := Slabs())
+    while task := waiting.get():
+        try:
+            task.reply = perform(task.job, task.args, slabs)
+        except BaseException as error:  # sys.exit() in a user's function must not leave the driver waiting.
+            task.reply = Reply(None, error)
+        del task
+        finished.put(None)

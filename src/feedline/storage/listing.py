@@ -1,0 +1,107 @@
+"""Finding files, and holding millions of their paths."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeAlias, overload
+
+import numpy as np
+
+from feedline.plan.describe import digest, spread
+
+Pattern: TypeAlias = str | os.PathLike[str]
+
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_MOST_SIZES = 20_000
+_MOST_PROBED_FILES = 256
+_PROBE_BYTES = 4096
+_PROBES = 1024
+
+
+class Paths(Sequence[str]):
+    """Paths packed into one buffer, so that forked workers share them instead of copying each string's page."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        encoded = [os.fsencode(path) for path in paths]
+        self._bytes = b"".join(encoded)
+        self._bounds = np.cumsum([0, *map(len, encoded)])
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        return os.fsdecode(self._bytes[self._bounds[place] : self._bounds[place + 1]])
+
+    def fingerprint(self) -> str:
+        """Names, sizes and a sample of the contents. Copying or moving the whole folder does not change it."""
+        sizes = digest(b"%d," % os.path.getsize(self[index]) for index in spread(len(self), _MOST_SIZES))
+        probed = [self[index] for index in spread(len(self), _MOST_PROBED_FILES)]
+        contents = digest(part for path in probed for part in _probe(path, _PROBES // len(probed)))
+        return f"{len(self)} files, names {self._names}, sizes {sizes}, contents {contents}"
+
+    @cached_property
+    def _names(self) -> str:
+        paths = self[:]
+        root = len(os.path.dirname(os.path.commonprefix(paths)))  # noqa: RUF071
+        return digest(os.fsencode(path[root:].replace(os.sep, "/").lstrip("/") + "\0") for path in paths)
+
+
+def _probe(path: str, probes: int) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        for page in spread(-(-os.path.getsize(path) // _PROBE_BYTES), probes):
+            file.seek(page * _PROBE_BYTES)
+            yield file.read(_PROBE_BYTES)
+
+
+def find_files(patterns: Pattern | Iterable[Pattern]) -> Paths:
+    """The sorted files of each pattern in turn."""
+    listed = [patterns] if isinstance(patterns, str | os.PathLike) else list(patterns)
+    if not listed:
+        raise FileNotFoundError("The list of files is empty")
+    return Paths(path for pattern in listed for path in _matches(os.path.expanduser(pattern)))
+
+
+def _matches(pattern: str) -> list[str]:
+    if "://" in pattern:
+        raise ValueError(f"Only local files can be read, not {pattern.partition('://')[0]}:// URLs")
+    found: set[str] = set()
+    for name in [pattern] if os.path.exists(pattern) else expand_braces(pattern):
+        if os.path.isfile(name):
+            files = [name]
+        else:
+            wildcard = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
+            files = list(filter(os.path.isfile, glob.iglob(wildcard, recursive=True)))
+        if not files:
+            raise FileNotFoundError(f"No file matches {name!r}" + (f", part of {pattern!r}" if name != pattern else ""))
+        found.update(files)
+    return sorted(found)
+
+
+def expand_braces(pattern: str) -> Iterator[str]:
+    """Expand ranges and alternatives as a shell does.
+
+    >>> list(expand_braces("{a,b}-{09..10}"))
+    ['a-09', 'a-10', 'b-09', 'b-10']
+    """
+    match = _BRACES.search(pattern)
+    if match is None:
+        yield pattern
+        return
+    first, last, alternatives = match.groups()
+    if alternatives is not None:
+        choices: Iterable[str] = alternatives.split(",")
+    else:
+        padded = any(bound.startswith("0") and len(bound) > 1 for bound in (first, last))
+        low, high = sorted((int(first), int(last)))
+        choices = (str(number).zfill(max(len(first), len(last)) * padded) for number in range(low, high + 1))
+    for choice in choices:
+        yield from expand_braces(pattern[: match.start()] + choice + pattern[match.end() :])
