@@ -79,10 +79,13 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def use_slabs(slabs: Slabs | None) -> Slabs | None:
-    """Set where this thread allocates, and return the previous choice."""
-    previous, _current.slabs = _current.slabs, slabs
-    return previous
+def call_with(slabs: Slabs, fn: Callable[..., Any], *args: Any) -> Any:
+    """Call `fn`, with its large results allocated in `slabs`."""
+    outer, _current.slabs = _current.slabs, slabs
+    try:
+        return fn(*args)
+    finally:
+        _current.slabs = outer
 
 
 def empty_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

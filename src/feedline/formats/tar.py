@@ -5,7 +5,7 @@ import tarfile
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from feedline.formats.tar_headers import (
     LARGEST_LOADED,
     READ_BYTES,
     Headers,
-    checksums,
+    are_damaged,
+    as_blocks,
     header_names,
-    numbers,
+    sizes_of,
+    slices,
     text,
+    used_bytes,
     walk,
 )
-from feedline.storage.local import LocalFile, ReadAt
+from feedline.storage.local import LocalFile, OpenFile
 
 _LONGEST_METADATA = 1 << 20
 _MOST_LINK_HOPS = 40
@@ -51,21 +54,21 @@ class Members(NamedTuple):
     """No content is an Extent."""
 
 
-def read_members(file: LocalFile, read_at: ReadAt, offset: int, until: int) -> Iterator[Members]:
+def read_members(file: LocalFile, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
     """The files from `offset` to the archive's end, links included. Reads little ahead once past `until`."""
-    return _Scanner(file, read_at, offset).scan(until)
+    return _Scanner(file, opened, offset).scan(until)
 
 
 class _Scanner:
-    def __init__(self, file: LocalFile, read_at: ReadAt, offset: int) -> None:
-        self._file, self._read_at, self._offset = file, read_at, offset
+    def __init__(self, file: LocalFile, opened: OpenFile, offset: int) -> None:
+        self._file, self._opened, self._offset = file, opened, offset
         self._member_start = offset
         self._last_name: str | None = None
         self._overrides: dict[int, dict[bytes, bytes]] = {}
         """What metadata entries say about the header at each offset."""
 
     def scan(self, until: int) -> Iterator[Members]:
-        while len((headers := walk(self._read_at, self._offset, until)).places):
+        while len((headers := walk(self._opened, self._offset, until)).places):
             members = self._parse(headers)
             self._offset = int(headers.offsets[-1])
             self._last_name = members.names[-1] if members.names else self._last_name
@@ -76,18 +79,15 @@ class _Scanner:
 
     def _parse(self, headers: Headers) -> Members:
         buffer, places, offsets = headers
-        rows = np.frombuffer(buffer, np.uint8, len(buffer) // BLOCK * BLOCK).reshape(-1, BLOCK)[places // BLOCK]
-        names, sizes, kinds = header_names(rows), numbers(rows[:, 124:136], 11), _KINDS[rows[:, 156]]
-        damaged = checksums(rows) != numbers(rows[:, 148:156], 6)
+        rows = as_blocks(buffer).take(places // BLOCK, axis=0)
+        used = used_bytes(rows)
+        names, sizes, kinds = header_names(rows, used), sizes_of(rows), _KINDS[rows[:, 156]]
+        damaged = are_damaged(rows, used)
         if damaged.any():
             index = int(damaged.argmax())
             self._last_name = next(compress(names[:index][::-1], kinds[:index][::-1] == _FILE), self._last_name)
             raise self._damage(int(offsets[index]))
-        starts = places + BLOCK
-        contents: list[bytes | Extent] = [
-            buffer[start:stop]
-            for start, stop in zip(starts.tolist(), (starts + sizes * (sizes <= LARGEST_LOADED)).tolist(), strict=True)
-        ]
+        contents: list[Any] = slices(buffer, places + BLOCK, sizes * (sizes <= LARGEST_LOADED))
         large = (sizes > LARGEST_LOADED).nonzero()[0]
         for index, offset, size in zip(large.tolist(), offsets[large].tolist(), sizes[large].tolist(), strict=True):
             contents[index] = Extent(offset + BLOCK, size)
@@ -133,7 +133,7 @@ class _Scanner:
         if isinstance(content, Extent):
             if content.size > _LONGEST_METADATA:
                 raise self._error(f"has over {_LONGEST_METADATA} bytes of metadata for one member, at byte {offset}")
-            content = self._read_at(*content)
+            content = self._opened.read(*content)
         if flag in b"LK":
             return {b"path": content} if flag == ord("L") else {}
         records: dict[bytes, bytes] = {}
@@ -152,18 +152,18 @@ class _Scanner:
     def _check_end(self) -> None:
         """Only zeros may follow the last member: anything else is damage that would shorten the epoch unseen."""
         offset = self._offset
-        if self._read_at(offset, BLOCK).strip(b"\0"):
+        if self._opened.read(offset, BLOCK).strip(b"\0"):
             raise self._damage(offset)
         if offset + BLOCK > self._file.size or offset != self._member_start:
             raise self._error(f"is cut short: it has no end marker{self._after()}")
-        while data := self._read_at(offset, READ_BYTES):
+        while data := self._opened.read(offset, READ_BYTES):
             if data.count(0) != len(data):
                 raise self._error(f"goes on past its end marker{self._after()}: it is damaged, or two joined archives")
             offset += len(data)
 
     def _damage(self, offset: int) -> DataError:
         if offset == 0:
-            head = self._read_at(0, 8)
+            head = self._opened.read(0, 8)
             for magic, name in _COMPRESSED.items():
                 if head.startswith(magic):
                     return self._error(f"is {name}-compressed, and only plain tar files can be read")

@@ -1,35 +1,46 @@
 """Finds and parses tar headers many at a time, with NumPy: `tarfile` takes 25 us for each."""
 
+import mmap
+import struct
+import threading
+from array import array
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline.core.block import Array
-from feedline.storage.local import ReadAt
+from feedline.storage.local import OpenFile
 
 BLOCK = 512
 LARGEST_LOADED = 8192
 """Larger members are only located, and read when they are needed."""
 
-READ_BYTES = 1 << 20
+READ_BYTES = 1 << 22
+
+_WIDEST = BLOCK + LARGEST_LOADED
+_WORTH_NUMPY = 1 << 16
+_DECIMALS = (np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + ord("0")).astype(np.uint8).view("V4")[:, 0]
+_EVEN_BYTES, _EVEN_PAIRS = 0x00FF00FF00FF00FF, 0x0000FFFF0000FFFF
+_MAGIC = int.from_bytes(b"usta", "little")
 
 
 class Headers(NamedTuple):
-    buffer: bytes
-    """The headers, each followed by its member's bytes if those are few."""
+    buffer: mmap.mmap
+    """The headers, each followed by its member's bytes if those are few. This thread's next walk overwrites it."""
     places: Array
     """Of each header in `buffer`."""
     offsets: Array
     """Of each header in the file, and then of the next one."""
 
 
-class _Strides(dict[bytes, int]):
-    """From a header's size field to the distance to the next header; 0 if the field is no number."""
+class _Scratch(threading.local):
+    """Reused, because fresh pages would cost more than the parsing. A mapping's slices are `bytes`."""
 
-    def __missing__(self, field: bytes) -> int:
-        size = _number(field)
-        stride = self[field] = 0 if size < 0 else BLOCK + _padded(size)
-        return stride
+    def __init__(self) -> None:
+        self.buffer = mmap.mmap(-1, 2 * READ_BYTES, access=mmap.ACCESS_COPY)
+
+
+_scratch = _Scratch()
 
 
 def _padded(size: int) -> int:
@@ -46,71 +57,126 @@ def _number(field: bytes) -> int:
         return -1
 
 
-def numbers(fields: Array, digits: int) -> Array:
-    """`_number` of each row, at once for those that hold exactly `digits` digits."""
-    values = fields[:, : digits + 1] - np.uint8(ord("0"))
-    parsed: Array = values[:, :digits] @ 8 ** np.arange(digits - 1, -1, -1, dtype=np.int64)
-    irregular = (values < 8) != (np.arange(digits + 1) < digits)
-    if irregular.any():
-        for row in irregular.any(axis=1).nonzero()[0]:
-            parsed[row] = _number(fields[row].tobytes())
+def sizes_of(rows: Array) -> Array:
+    leading_zeros = rows[:, 124:128].view("<u4")[:, 0] & 0xFFFFFF == 0x303030
+    return _numbers(rows[:, 124:136], rows[:, 127:135].view("<u8")[:, 0], leading_zeros & (rows[:, 135] & 0xDF == 0))
+
+
+def _stated_checksums(rows: Array) -> Array:
+    six_digits = rows[:, 148:156].view("<u8")[:, 0]
+    return _numbers(rows[:, 148:156], six_digits << 16 | 0x3030, six_digits >> 48 & 0xDF == 0)
+
+
+def _numbers(fields: Array, digits: Array, usual: Array) -> Array:
+    """`_number` of each field. Where it is `usual`, that is its eight `digits`, which are combined in pairs."""
+    digits = digits ^ 0x3030303030303030
+    usual &= digits & 0xF8F8F8F8F8F8F8F8 == 0
+    digits = (digits << 3) + (digits >> 8) & _EVEN_BYTES
+    digits = (digits << 6) + (digits >> 16) & _EVEN_PAIRS
+    parsed: Array = ((digits << 12) + (digits >> 32) & 0xFFFFFFFF).view(np.int64)
+    for row in () if usual.all() else (~usual).nonzero()[0]:
+        parsed[row] = _number(fields[row].tobytes())
     return parsed
 
 
-def walk(read_at: ReadAt, offset: int, until: int) -> Headers:
+def walk(opened: OpenFile, offset: int, until: int) -> Headers:
     """Hop from header to header, to a little past `until`, without reading large members."""
-    parts: list[bytes] = []
-    places: list[int] = []
+    buffer = _scratch.buffer
+    memory = memoryview(buffer)
+    places = array("q")
     counts: list[int] = []
     shifts: list[int] = []
-    strides, widest = _Strides(), BLOCK + LARGEST_LOADED
-    buffered, beyond, wanted = 0, 0, LARGEST_LOADED
-    while beyond < 4 and buffered < 4 * READ_BYTES:
-        data = read_at(offset, wanted)
-        before, place, stride, last_place = len(places), 0, BLOCK, len(data) - BLOCK
-        while place <= last_place and 0 < (stride := strides[data[place + 124 : place + 136]]) <= widest:
+    start, beyond, wanted = 0, 0, LARGEST_LOADED
+    while beyond < 4 and start < READ_BYTES // 2:
+        end = start + opened.read_into(offset, memory[start : start + wanted])
+        before, stride = len(places), BLOCK
+        place = _hop_at_once(buffer, start, end, places) if end - start > _WORTH_NUMPY else start
+        while place + BLOCK <= end and 0 < (stride := _stride(buffer[place + 124 : place + 136])) <= _WIDEST:
             places.append(place)
             place += stride
-        if not place and (not stride or last_place < 0):
+        if place == start and (not stride or end - start < BLOCK):
             break
-        if stride > widest:
+        if stride > _WIDEST:
             places.append(place)
-            data, place, wanted = data[: place + BLOCK], place + stride, LARGEST_LOADED
+            kept, place, wanted = place + BLOCK, place + stride, LARGEST_LOADED
         else:
-            if place > len(data) == wanted:
+            if place > end == start + wanted:
                 place = places.pop()  # Its bytes were not all read, so the next read starts with it.
-            wanted = 2 * widest + _padded(max(0, min(16 * wanted, READ_BYTES, until - offset - place)))
-        parts.append(data)
+            remaining = until - (offset + place - start)
+            kept, wanted = place, 2 * _WIDEST + _padded(max(0, min(512 * (place - start), READ_BYTES, remaining)))
         counts.append(len(places) - before)
-        shifts.append(offset)
-        buffered += len(data)
-        offset += place
+        shifts.append(offset - start)
+        offset, start = offset + place - start, kept
         beyond += counts[-1] if offset >= until else 0
     within = np.array(places, np.int64)
-    starts = np.cumsum([0, *map(len, parts)])[:-1]
-    offsets = np.append(within + np.array(shifts, np.int64).repeat(counts), offset)
-    return Headers(b"".join(parts), within + starts.repeat(counts), offsets)
+    return Headers(buffer, within, np.append(within + np.array(shifts, np.int64).repeat(counts), offset))
 
 
-def checksums(rows: Array) -> Array:
-    words = rows.view(np.uint64)
-    even_bytes = np.uint64(0x00FF00FF00FF00FF)
-    lanes = (words & even_bytes) + (words >> np.uint64(8) & even_bytes)  # Four 16-bit sums in each word.
-    totals = lanes.sum(axis=1).view(np.uint16).reshape(-1, 4) @ np.ones(4, np.int64)
-    sums: Array = totals - rows[:, 148:156] @ np.ones(8, np.int64) + 8 * ord(" ")
-    return sums
+def _stride(size_field: bytes) -> int:
+    """The distance to the next header; 0 if this is none."""
+    size = _number(size_field)
+    return 0 if size < 0 else BLOCK + _padded(size)
+
+
+def _hop_at_once(buffer: mmap.mmap, start: int, end: int, places: "array[int]") -> int:
+    """Take the blocks that look like headers, for as long as each is where the last one points. Gives the next."""
+    blocks = as_blocks(buffer)[start // BLOCK : end // BLOCK]
+    likely = (blocks[:, 257:261].view("<u4") == _MAGIC).nonzero()[0]
+    if not len(likely) or likely[0]:
+        return start
+    sizes = sizes_of(blocks[likely, :136])
+    following = likely + 1 - (-sizes // BLOCK)
+    chained = (following == np.append(likely[1:], -1)) & (sizes >= 0) & (sizes <= LARGEST_LOADED)
+    found = start + BLOCK * likely[: chained.argmin() + 1].astype(np.int64)
+    places.frombytes(found[:-1].tobytes())
+    return int(found[-1])
+
+
+def slices(buffer: mmap.mmap, starts: Array, sizes: Array) -> list[bytes]:
+    """Ascending parts of `buffer`, under 10,000 bytes long and apart. One `struct` call makes them twice as fast as a loop."""
+    gaps = starts - np.append(0, (starts + sizes)[:-1])
+    codes = np.empty((len(starts), 2), [("count", "V4"), ("kind", "S1")])
+    codes["count"], codes["kind"] = _DECIMALS[np.stack([gaps, sizes], axis=1)], [b"x", b"s"]
+    return list(struct.Struct(codes.tobytes()).unpack_from(buffer))
+
+
+def as_blocks(buffer: mmap.mmap) -> Array:
+    return np.frombuffer(buffer, np.uint8).reshape(-1, BLOCK)
+
+
+def used_bytes(rows: Array) -> Array:
+    """The bits that any header sets. Most of a header is zeros, which need no more work."""
+    whole = len(rows) // 16 * 16  # NumPy is faster along longer rows.
+    folded = np.bitwise_or.reduce(rows[:whole].view(np.uint64).reshape(-1, 16 * 64)).reshape(16, 64)
+    used: Array = np.bitwise_or.reduce(np.concatenate([folded, rows[whole:].view(np.uint64)])).view(np.uint8)
+    return used
+
+
+def are_damaged(rows: Array, used: Array) -> Array:
+    words = rows.view(np.uint64).T[used.view(np.uint64) != 0]
+    sums = _byte_sums(words) - _byte_sums(rows[:, 148:156].view(np.uint64).T) + 8 * ord(" ")
+    damaged: Array = sums != _stated_checksums(rows)
+    return damaged
+
+
+def _byte_sums(words: Array) -> Array:
+    """The sum of the bytes in each column of up to 64 words."""
+    sums = (words & _EVEN_BYTES).sum(axis=0) + (words >> 8 & _EVEN_BYTES).sum(axis=0)  # Four 16-bit sums each.
+    sums = (sums & _EVEN_PAIRS) + (sums >> 16 & _EVEN_PAIRS)
+    totals: Array = (sums + (sums >> 32) & 0xFFFFFFFF).view(np.int64)
+    return totals
 
 
 def text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="surrogateescape")
 
 
-def header_names(rows: Array) -> list[str]:
-    fields = rows[:, :100].view("S100").ravel().tolist()
-    names = b"\0".join(fields).decode(errors="surrogateescape").split("\0")
-    if len(names) != len(fields):  # A writer left something after a name's end.
-        names = list(map(text, fields))
-    for index in rows[:, 345].nonzero()[0].tolist():
+def header_names(rows: Array, used: Array) -> list[str]:
+    fields = rows[:, : len(used[:100].tobytes().rstrip(b"\0")) or 1]
+    names: list[str] = fields.astype(np.uint32).view(f"U{fields.shape[1]}")[:, 0].tolist()
+    if used[:100].max() > 127 or "\0" in "".join(names):  # Not ASCII, or a writer left something after a name's end.
+        names = list(map(text, fields.view(f"S{fields.shape[1]}")[:, 0].tolist()))
+    for index in rows[:, 345].nonzero()[0].tolist() if used[345] else ():
         if rows[index, 257:263].tobytes() == b"ustar\0":  # GNU's format keeps times here instead.
             names[index] = f"{text(rows[index, 345:500].tobytes())}/{names[index]}"
     return names

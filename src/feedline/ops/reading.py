@@ -20,7 +20,8 @@ from feedline.plan.stage import Stage
 from feedline.storage.local import LocalFile
 
 _LANES = 16
-_READ_BYTES = 1 << 20
+_FIRST_READ_BYTES = 1 << 18
+_SAMPLES_A_READ, _SAMPLES_A_ROUND = 256, 4096
 
 ReadSplit = Callable[[LocalFile, int, int], tuple[list[Any], int | None]]
 """(file, offset, until) to the samples that start in that range, and the next one's offset or None."""
@@ -46,7 +47,7 @@ class WebDatasetReader(Operator[dict[str, Any]]):
         return replace(
             plan,
             node=_Splits(plan.node, job, lanes),
-            stages=(Stage(job.label, webdataset.load, random=False),),
+            stages=(Stage(job.label, webdataset.load, random=False, bulk=webdataset.load_all),),
             batch_size=None,
             immutable_items=False,
             jobs=(*plan.jobs, job),
@@ -66,27 +67,40 @@ class _Read(Job):
 
 
 class _Round(NamedTuple):
-    """One read from each file of a group. Round n of N reads up to n/N of each file, so they all end together."""
+    """One read from each file of a group, all up to the same fraction of their length, so that they end together."""
 
     files: list[LocalFile]
     before: Mark
     """The position of the stream of paths before this group."""
     after: Mark
-    number: int
     places: list[list[int] | None]
     """For each file, [offset, samples read]; None once it has ended."""
 
     def position(self, emitted: int) -> State:
         if not any(self.places):
-            return [self.after(), 0, None, 0]
-        return [self.before(), self.number, [place and list(place) for place in self.places], emitted]
+            return [self.after(), None, 0]
+        return [self.before(), [place and list(place) for place in self.places], emitted]
+
+    def reads(self) -> dict[int, tuple[LocalFile, int, int]]:
+        """For each file that has samples in this round: it, where to start and where to stop."""
+        lanes = {lane: (self.files[lane], *place) for lane, place in enumerate(self.places) if place}
+        if not lanes:
+            return {}
+        size = sum(file.size for file, _, _ in lanes.values())
+        done, samples = (sum(lane[column] for lane in lanes.values()) for column in (1, 2))
+        wanted = min(max(_SAMPLES_A_ROUND, _SAMPLES_A_READ * len(lanes)), 16 * samples)
+        goal = done + (done * wanted // samples if samples else _FIRST_READ_BYTES * len(lanes))
+        reads = {
+            lane: (file, offset, file.size * goal // max(1, size) + 1) for lane, (file, offset, _) in lanes.items()
+        }
+        return {lane: (file, offset, until) for lane, (file, offset, until) in reads.items() if offset < until}
 
 
 @dataclass(frozen=True)
 class _Splits(Node):
     """Reads files one after another or, before a shuffle, in interleaved groups.
 
-    Its position is (the paths' before the group, round number, each file's place, samples emitted from the round).
+    Its position is (the paths' before the group, each file's place, samples emitted from the round).
     """
 
     paths: Node
@@ -102,19 +116,19 @@ class _Splits(Node):
         return replace(self, paths=paths, interleaved=True)
 
     def open(self, run: Run, state: State) -> Cursor:
-        inner, number, places, emitted = state or (None, 0, None, 0)
-        return BlockCursor(self._blocks(run, self.paths.open(run, inner), number, places, emitted), state)
+        inner, places, emitted = state or (None, None, 0)
+        return BlockCursor(self._blocks(run, self.paths.open(run, inner), places, emitted), state)
 
-    def _blocks(self, run: Run, paths: Cursor, number: int, places: Any, emitted: int) -> Iterator[Block]:
+    def _blocks(self, run: Run, paths: Cursor, places: Any, emitted: int) -> Iterator[Block]:
         for files, before, after in self._groups(paths):
-            current = _Round(files, before, after, number, places or [[0, 0] for _ in files])
+            current = _Round(files, before, after, places or [[0, 0] for _ in files])
             reads = self._submit(run, current)
             while any(current.places):
                 block, following = self._collect(run, current, reads)
                 reads = self._submit(run, following)
                 yield replace(block, after=partial(_after, current, following, len(block))).cut(emitted, len(block))
                 current, emitted = following, 0
-            number, places = 0, None
+            places = None
 
     def _groups(self, paths: Cursor) -> Iterator[tuple[list[LocalFile], Mark, Mark]]:
         """A file that comes again, as below a `cycle`, starts a new group: else its samples would come in pairs."""
@@ -134,13 +148,8 @@ class _Splits(Node):
             yield files, before, after
 
     def _submit(self, run: Run, current: _Round) -> dict[int, Callable[[], Any]]:
-        rounds = max(1, sum(file.size for file in current.files) // (_READ_BYTES * len(current.files)))
-        reads = {}
-        for lane, (file, place) in enumerate(zip(current.files, current.places, strict=True)):
-            until = file.size * (current.number + 1) // rounds + 1
-            if place is not None and place[0] < until:
-                reads[lane] = run.submit(self.job, file, place[0], until)
-        return reads
+        calls = current.reads()
+        return dict(zip(calls, run.submit(self.job, list(calls.values())), strict=True))
 
     def _collect(self, run: Run, current: _Round, reads: dict[int, Callable[[], Any]]) -> tuple[Block, _Round]:
         places: list[Any] = list(current.places)
@@ -155,7 +164,7 @@ class _Splits(Node):
         if len(parts) > 1:
             turns = np.concatenate([(np.arange(len(part)) + 0.5) / max(1, len(part)) for part in parts])
             block = block.pick(turns.argsort(kind="stable"), no_position)
-        return block, current._replace(number=current.number + 1, places=places)
+        return block, current._replace(places=places)
 
 
 def _after(current: _Round, following: _Round, size: int, index: int) -> State:

@@ -22,7 +22,7 @@ from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
 from feedline.storage.listing import Paths, Pattern, find_files
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 14
+_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 15
 _HELD_IN_THE_DRIVER = (list, tuple, range, str, Paths)
 """Their items are sent to workers as needed: reading Python objects in a forked worker would copy every page."""
 _IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")

@@ -1,9 +1,9 @@
 """Nodes: the order-dependent steps of a pipeline, which run once, in the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from feedline.core.block import State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
+from feedline.core.slabs import Slabs, call_with
 from feedline.plan.stage import Stage, run_lazily
 
 
@@ -103,8 +104,11 @@ class Run:
         return run
 
     def apply(self, node: Apply, state: State) -> Cursor:
-        return run_lazily(node.stages, node.upstream.open(self, state), self.origins)
+        stages = node.stages
+        if node.batch_size:
+            stages = tuple(replace(stage, fn=partial(call_with, Slabs(), stage.fn)) for stage in stages)
+        return run_lazily(stages, node.upstream.open(self, state), self.origins)
 
-    def submit(self, job: Job, *args: Any) -> Callable[[], Any]:
-        """Start `job(*args)`, and return the function that waits for its result."""
-        return partial(job, *args)
+    def submit(self, job: Job, calls: Sequence[tuple[Any, ...]]) -> list[Callable[[], Any]]:
+        """Start `job(*args)` for each of `calls`, and return the functions that wait for their results."""
+        return [partial(job, *args) for args in calls]

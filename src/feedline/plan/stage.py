@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,38 +95,34 @@ def run_stages(stages: Sequence[Stage], inputs: Items) -> Outcome:
     start = 0
     while start < len(stages):
         stage, stop = stages[start], start + 1
-        if stage.yields is Yields.RESULT and stage.bulk is None:
-            # Each item passes through a run of maps in turn, so that only one intermediate value is alive.
+        if stage.bulk is not None:
+            items, kept, failed = _map_in_bulk(stage, stage.bulk, items)
+        elif stage.yields is Yields.ITEM_IF_TRUE:
+            items, kept, failed = _filter(stage, items)
+        elif stage.yields is Yields.EACH_RESULT:
+            items, kept, failed = _expand(stage, items)
+        else:
             while stop < len(stages) and stages[stop].yields is Yields.RESULT and stages[stop].bulk is None:
                 stop += 1
-        results, failed = _call(stages[start:stop], items)
-        start = stop
-        if stage.yields is Yields.ITEM_IF_TRUE:
-            results, failed = _check_booleans(stage, items, results, failed)
-        if failed is not None:
+            items, kept, failed = _map(stages[start:stop], items)
+        if failed is not None:  # Later stages go on with the items before it, and may fail earlier.
             failure = failed if places is None else failed.at(int(places[failed.path[0]]))
-        if stage.yields is Yields.RESULT:
-            items, places = results, None if places is None else places[: len(results)]
-            continue
-        if stage.yields is Yields.ITEM_IF_TRUE:
-            items, kept = list(compress(items, results)), np.frombuffer(bytearray(results), bool).nonzero()[0]
-        else:
-            items, kept = list(chain.from_iterable(results)), np.arange(len(results)).repeat(list(map(len, results)))
-        places = kept if places is None else places[kept]
+        if places is not None:
+            kept = places[: len(items)] if kept is None else places[kept]
+        start, places = stop, kept
     return Outcome(items, places, failure)
 
 
-def _call(stages: Sequence[Stage], items: list[Any]) -> tuple[list[Any], Failure | None]:
+_Step = tuple[list[Any], Array | None, Failure | None]
+
+
+def _map(stages: Sequence[Stage], items: list[Any]) -> _Step:
+    """Each item passes through all of `stages` in turn, so that only one intermediate value is alive."""
     results: list[Any] = []
     stage, item = stages[0], None
-    fn = stage.fn
     try:
-        if stage.bulk is not None:
-            results = stage.bulk(items)
-        elif stage.yields is Yields.EACH_RESULT:
-            for item in items:
-                results.append(list(fn(item)))
-        elif len(stages) == 1:
+        if len(stages) == 1:
+            fn = stage.fn
             for item in items:
                 results.append(fn(item))
         else:
@@ -136,21 +132,40 @@ def _call(stages: Sequence[Stage], items: list[Any]) -> tuple[list[Any], Failure
                     value = stage.fn(value)
                 results.append(value)
     except Exception as error:
-        if stage.bulk is not None and len(items) > 1:
-            _, culprit = _call([Stage(stage.label, stage.fn)], items)
-            if culprit is not None:
-                return _call([stage], items[: culprit.path[0]])[0] if culprit.path[0] else [], culprit
-        return results, Failure.of(error, stage, item, len(results))
-    return results, None
+        return results, None, Failure.of(error, stage, item, len(results))
+    return results, None, None
 
 
-def _check_booleans(
-    stage: Stage, items: list[Any], results: list[Any], failure: Failure | None
-) -> tuple[list[Any], Failure | None]:
-    if set(map(type, results)) <= {bool}:
-        return results, failure
-    index = next(index for index, result in enumerate(results) if type(result) is not bool)
-    return results[:index], Failure.of(_not_boolean(results[index]), stage, items[index], index)
+def _map_in_bulk(stage: Stage, bulk: Callable[[list[Any]], list[Any]], items: list[Any]) -> _Step:
+    try:
+        return bulk(items), None, None
+    except Exception as error:
+        failure = Failure.of(error, stage, items[0], 0)
+    if len(items) > 1:  # Find the culprit.
+        results, _, culprit = _map([replace(stage, fn=lambda item: bulk([item])[0])], items)
+        if culprit is not None:
+            return results, None, culprit
+    return [], None, failure
+
+
+def _filter(stage: Stage, items: list[Any]) -> _Step:
+    fn, kept, verdicts, failure, item = stage.fn, [], bytearray(), None, None
+    try:
+        for item in items:
+            verdict = fn(item)
+            if verdict is True:
+                kept.append(item)
+            elif verdict is not False:
+                raise _not_boolean(verdict)
+            verdicts.append(verdict)
+    except Exception as error:
+        failure = Failure.of(error, stage, item, len(verdicts))
+    return kept, np.frombuffer(verdicts, bool).nonzero()[0], failure
+
+
+def _expand(stage: Stage, items: list[Any]) -> _Step:
+    groups, _, failure = _map([replace(stage, fn=lambda item: list(stage.fn(item)))], items)
+    return list(chain.from_iterable(groups)), np.arange(len(groups)).repeat(list(map(len, groups))), failure
 
 
 def _not_boolean(result: Any) -> ValueError:

@@ -1,6 +1,6 @@
 """The driver: hands chunks to the scheduler, and puts their results back into one stream."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,8 +30,9 @@ class Epoch(Run):
         super().__init__(seed)
         self._scheduler, self._jobs, self._unordered = scheduler, jobs, unordered
 
-    def submit(self, job: Job, *args: Any) -> Callable[[], Any]:
-        return partial(self._scheduler.result, self._scheduler.submit(job, args))
+    def submit(self, job: Job, calls: Sequence[tuple[Any, ...]]) -> list[Callable[[], Any]]:
+        scheduler = self._scheduler
+        return [partial(scheduler.result, scheduler.submit(Task(job, args, at_once=len(calls)))) for args in calls]
 
     def apply(self, node: Apply, state: State) -> Cursor:
         inner, first, taken = state or (None, 0, [])
@@ -79,7 +80,7 @@ class _Stream:
             if skip is not None:
                 span = Span(start, start + len(inputs), before, inputs.after, self._job.largest_chunk, skip)
                 args = (self._seed, start, inputs.items, self._hopeful(inputs))
-                yield _Message(span, inputs, self._scheduler.submit(self._job, args, len(inputs)))
+                yield _Message(span, inputs, self._scheduler.submit(Task(self._job, args, len(inputs))))
             start = stop
 
     def _stop(self, start: int, at_hand: int) -> int:

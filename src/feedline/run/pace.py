@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from feedline.run.task import Reply
 
-_INLINE_SECONDS, _INLINE_BYTES = 0.003, 2 << 20
+_INLINE_SECONDS, _INLINE_BYTES = 0.008, 8 << 20
 """Long enough to hide the cost of a task; small enough that its results are still in the CPU's cache."""
 _REMOTE_SECONDS, _REMOTE_BYTES = 0.010, 8 << 20
 _GROWTH = 4

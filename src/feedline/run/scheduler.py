@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from feedline.core.seeds import borrowed_generators
-from feedline.core.slabs import Slabs, use_slabs
+from feedline.core.slabs import Slabs
 from feedline.plan.node import Job
 from feedline.run.descriptors import open_sockets
 from feedline.run.pace import Pace
@@ -19,7 +19,9 @@ from feedline.run.task import Pool, Reply, Task, perform
 _READ_AHEAD_BYTES = 64 << 20
 _TASKS_PER_WORKER = 4
 _CHEAP_SAMPLE_SECONDS = 1e-6
-_WORK_PER_TRANSPORT = 3
+_WORTHWHILE = 0.9
+_NEGLIGIBLE = 0.1
+"""Transport this cheap is worth paying just to free the trainer's thread."""
 _SURE_SECONDS = 0.25
 _POLL_SECONDS = 0.5
 
@@ -53,8 +55,8 @@ class Scheduler:
             pace.remote = True
         return pace.remote
 
-    def submit(self, job: Job, args: tuple[Any, ...], inputs: int = 1) -> Task:
-        task = Task(job, args, inputs, self._is_remote(job))
+    def submit(self, task: Task) -> Task:
+        task.remote = self._is_remote(task.job)
         if task.remote:
             self.pool.submit(task)
         return task
@@ -86,13 +88,8 @@ class Scheduler:
         return reply.value
 
     def _run_inline(self, task: Task) -> Reply:
-        outer_slabs = use_slabs(self._slabs)
-        try:
-            return self._run_users_code(task) if task.job.random else perform(task.job, task.args, self._slabs)
-        finally:
-            use_slabs(outer_slabs)
-
-    def _run_users_code(self, task: Task) -> Reply:
+        if not task.job.random:
+            return perform(task.job, task.args, self._slabs)
         first = self._auto and self._seeds_globals and not self._paces[task.job].tasks
         sockets = open_sockets() if first else None
         threads = torch.get_num_threads()
@@ -105,7 +102,7 @@ class Scheduler:
             self._connected |= sockets is not None and not open_sockets() <= sockets
 
     def _workers_pay(self, task: Task, reply: Reply, pace: Pace, samples: int) -> bool:
-        """Whether a job has used more time than starting workers would, and computes far longer than it travels."""
+        """Whether a job has used more time than starting workers would, and would run faster on them."""
         review_at = self._next_review.get(task.job, self.pool.start_seconds)
         if pace.seconds < review_at or (pace.tasks == 1 and reply.seconds < _SURE_SECONDS):
             return False
@@ -122,7 +119,10 @@ class Scheduler:
                 stacklevel=2,
             )
             return False
-        return reply.seconds > _WORK_PER_TRANSPORT * self.pool.transport_seconds(task)
+        work, transport = pace.seconds_per_input * task.inputs, self.pool.transport_seconds(task)
+        # The driver pays about half of the transport, and the cores share the rest.
+        in_parallel = max(transport / 2, (work + transport) / min(task.at_once, self._workers))
+        return in_parallel < _WORTHWHILE * work or transport < _NEGLIGIBLE * work
 
     def _workers_needed(self) -> int:
         """Enough to finish each job's tasks as fast as they are asked for, with some to spare."""

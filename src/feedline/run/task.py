@@ -1,11 +1,12 @@
 """A task, and what a pool of workers must offer to run it."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from feedline.core.slabs import Slabs
+from feedline.core.slabs import Slabs, call_with
 from feedline.plan.node import Job
 
 
@@ -21,7 +22,9 @@ class Reply(NamedTuple):
 class Task:
     job: Job
     args: tuple[Any, ...]
-    inputs: int
+    inputs: int = 1
+    at_once: float = math.inf
+    """How many of its job's tasks can be in flight together."""
     remote: bool = False
     reply: Reply | None = None
 
@@ -29,7 +32,7 @@ class Task:
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs) -> Reply:
     started, leased = time.perf_counter(), slabs.leased_bytes
     try:
-        value = job(*args)
+        value = call_with(slabs, job, *args)
     except Exception as error:
         return Reply(None, error)
     return Reply(value, None, time.perf_counter() - started, slabs.leased_bytes - leased)

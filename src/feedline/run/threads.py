@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 import torch
 
 from feedline.core.seeds import leave_globals_alone
-from feedline.core.slabs import Slabs, use_slabs
+from feedline.core.slabs import Slabs
 from feedline.run.task import Pool, Reply, Task, perform
 
 
@@ -59,7 +59,7 @@ def _serve(waiting: SimpleQueue[Task | None], finished: SimpleQueue[None], ready
     torch.set_num_threads(1)
     ready.set()
     leave_globals_alone()
-    use_slabs(slabs := Slabs())
+    slabs = Slabs()
     while task := waiting.get():
         try:
             task.reply = perform(task.job, task.args, slabs)

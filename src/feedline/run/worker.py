@@ -13,7 +13,6 @@ from queue import SimpleQueue
 
 import torch
 
-from feedline.core.slabs import use_slabs
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.descriptors import reopen
@@ -32,7 +31,6 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
         channel.accept_memory()
     except (EOFError, OSError):
         return
-    use_slabs(channel.slabs)
     inbox: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
     pickled_jobs = inbox.get() if jobs is None else b""

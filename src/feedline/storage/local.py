@@ -1,14 +1,27 @@
 """Reading parts of a local file without ever mixing two versions of it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from typing import NamedTuple
 
 from feedline.core.errors import DataError
 
-ReadAt = Callable[[int, int], bytes]
-"""(offset, size) to bytes; fewer only at the end of the file."""
+
+class OpenFile:
+    """Reads come short only at the end of the file."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        self._file = file
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
+
+    def read_into(self, offset: int, memory: memoryview) -> int:
+        self._file.seek(offset)
+        return self._file.readinto(memory)
 
 
 class LocalFile(NamedTuple):
@@ -24,16 +37,11 @@ class LocalFile(NamedTuple):
         return cls(os.fspath(path), status.st_size, status.st_mtime_ns)
 
     @contextmanager
-    def opened(self) -> Iterator[ReadAt]:
+    def opened(self) -> Iterator[OpenFile]:
         # Not mmap: a file that shrinks under a mapping kills the process.
         with open(self.path, "rb") as file:
-
-            def read_at(offset: int, size: int) -> bytes:
-                file.seek(offset)
-                return file.read(size)
-
             try:
-                yield read_at
+                yield OpenFile(file)
             finally:
                 status = os.fstat(file.fileno())
                 if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):

@@ -1,0 +1,36 @@
+"""What a benchmark is made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+CORES = 2
+"""Workers or threads that each peer is given. The benchmark pins itself to as many cores."""
+
+
+@dataclass
+class Workload:
+    name: str
+    target: float
+    """The wanted ratio of feedline's speed to the fastest peer's."""
+    data: Callable[[], Any]
+    """Makes or finds the input. Not timed."""
+    ids: Callable[[Any], Iterable[int]]
+    """Checks a batch's form, and gives a number for each of its samples."""
+    shuffled: bool = True
+    resumes: bool = False
+    """A pass is a resume: only the time to its first batch counts."""
+    contestants: dict[str, tuple[Callable[[Any], Callable[[], Iterable[Any]]], tuple[str, ...]]] = field(
+        default_factory=dict
+    )
+
+
+def enter(workloads: Iterable[Workload], name: str, *imports: str, **options: Any) -> Callable[[Any], Any]:
+    """Register `build(data, **options)`, which returns a function giving one epoch. `imports` are not timed."""
+
+    def register(build: Any) -> Any:
+        for workload in workloads:
+            workload.contestants[name] = (lambda data: build(data, **options), imports)
+        return build
+
+    return register

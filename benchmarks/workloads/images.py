@@ -1,0 +1,165 @@
+"""JPEG files: decode, antialiased random resized crop to 224, flip, shuffle, batch 64."""
+
+import random
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+import feedline as fl
+from benchmarks.data import jpeg_folder
+from benchmarks.workload import CORES, Workload, enter
+from benchmarks.workloads.ours import enter_pipe
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+AREAS, RATIOS = [0.08, 1.0], [3 / 4, 4 / 3]
+VISION = "torchvision.transforms.v2"
+
+
+class Images(NamedTuple):
+    root: str
+    count: int
+    normalize: bool
+
+    def paths(self):
+        return [f"{self.root}/{number:05}/image.jpg" for number in range(self.count)]
+
+
+def images(count, width, height, normalize):
+    return Images(str(jpeg_folder(count, width, height)), count, normalize)
+
+
+def ids(normalize, batch):
+    pixels, labels = (batch["image"], batch["label"]) if isinstance(batch, dict) else batch
+    pixels, labels = np.asarray(pixels), np.asarray(labels).ravel()
+    assert pixels.shape[1:] in ((3, 224, 224), (224, 224, 3))
+    assert pixels.dtype == (np.float32 if normalize else np.uint8)
+    assert len(pixels) == len(labels)
+    assert abs(pixels.mean()) < 1 if normalize else 60 < pixels.mean() < 160
+    return labels.tolist()
+
+
+PLAIN = [
+    Workload("jpeg", 1.5, partial(images, 2048, 500, 375, False), partial(ids, False)),
+    Workload("jpeg-normalized", 1.5, partial(images, 2048, 500, 375, True), partial(ids, True)),
+    Workload("jpeg-1mb", 1.5, partial(images, 384, 1750, 1250, False), partial(ids, False)),
+]
+FILTERED = [Workload("jpeg-filtered", 1, partial(images, 2048, 500, 375, False), partial(ids, False))]
+ALL = PLAIN + FILTERED
+
+
+def decoded(pipe, data):
+    normalize = (MEAN, STD) if data.normalize else None
+    return pipe.decode_image("image", size=224, crop="random", flip=True, normalize=normalize)
+
+
+@enter_pipe(PLAIN, "simplejpeg")
+def pipe(data):
+    return decoded(fl.image_folder(data.root).shuffle(), data).batch(64).collate()
+
+
+def vision_dataset(data, pillow):
+    from torchvision import datasets, io
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()]
+    steps += [v2.PILToTensor()] * pillow
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)] * data.normalize
+    loader = datasets.folder.pil_loader if pillow else partial(io.decode_image, mode="RGB")
+    return datasets.ImageFolder(data.root, v2.Compose(steps), loader=loader)
+
+
+@enter(PLAIN, "DataLoader, PIL", VISION, pillow=True)
+@enter(PLAIN, "DataLoader, torchvision.io", VISION, pillow=False)
+def dataloader(data, pillow):
+    dataset = vision_dataset(data, pillow)
+    return DataLoader(dataset, 64, shuffle=True, num_workers=CORES, persistent_workers=True).__iter__
+
+
+@enter(PLAIN, "Grain, torchvision.io", VISION, "grain")
+def grain_threads(data):
+    import grain
+
+    torch.set_num_threads(1)
+    samples = grain.MapDataset.source(vision_dataset(data, pillow=False)).map(lambda s: (s[0].numpy(), s[1]))
+    options = grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=4)
+    return lambda: samples.shuffle(random.randrange(2**31)).batch(64).to_iter_dataset(options)
+
+
+@enter(PLAIN, "DALI", "nvidia.dali")
+def dali(data):
+    from nvidia.dali import fn, pipeline_def, types
+
+    @pipeline_def(batch_size=64, num_threads=CORES, device_id=None)
+    def graph():
+        files, labels = fn.readers.file(file_root=data.root, shuffle_after_epoch=True)
+        crops = fn.decoders.image_random_crop(files, device="cpu", random_area=AREAS, random_aspect_ratio=RATIOS)
+        resized, mirror = fn.resize(crops, size=[224, 224], antialias=True), fn.random.coin_flip()
+        if not data.normalize:
+            return fn.flip(resized, horizontal=mirror), labels
+        mean, std = ([255 * value for value in part] for part in (MEAN, STD))
+        return fn.crop_mirror_normalize(resized, mean=mean, std=std, mirror=mirror, dtype=types.FLOAT), labels
+
+    pipeline = graph()
+    pipeline.build()
+    return lambda: ([column.as_array() for column in pipeline.run()] for _ in range(data.count // 64))
+
+
+@enter(PLAIN, "tf.data", "tensorflow")
+def tensorflow(data):
+    import tensorflow as tf
+
+    def load(path, label):
+        content = tf.io.read_file(path)
+        corner, extent, _ = tf.image.sample_distorted_bounding_box(
+            tf.io.extract_jpeg_shape(content),
+            tf.zeros([0, 0, 4]),
+            min_object_covered=0,
+            aspect_ratio_range=RATIOS,
+            area_range=AREAS,
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        crop = tf.io.decode_and_crop_jpeg(content, tf.concat([corner[:2], extent[:2]], 0), channels=3)
+        image = tf.image.random_flip_left_right(tf.image.resize(crop, [224, 224], antialias=True))
+        return (image / 255 - MEAN) / STD if data.normalize else tf.cast(image, tf.uint8), label
+
+    samples = tf.data.Dataset.from_tensor_slices((data.paths(), tf.range(data.count))).shuffle(data.count)
+    return samples.map(load, tf.data.AUTOTUNE).batch(64).prefetch(tf.data.AUTOTUNE).as_numpy_iterator
+
+
+def keep(sample):
+    """Stands for a test of the pixels, but keeps the same samples whatever the crop."""
+    return sample["image"].shape[0] == 3 and sample["label"] % 5 != 0
+
+
+@enter(FILTERED, "feedline", "simplejpeg", buffer_size=None)
+@enter(FILTERED, "feedline, buffer_size=256", "simplejpeg", buffer_size=256)
+def filtered_pipe(data, buffer_size):
+    kept = decoded(fl.image_folder(data.root), data).filter(keep)
+    return fl.Loader(kept.shuffle(buffer_size=buffer_size).batch(64).collate()).__iter__
+
+
+class Filtered(IterableDataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __iter__(self):
+        worker, buffer = get_worker_info(), []
+        for index in range(worker.id, len(self.dataset), worker.num_workers):
+            sample = dict(zip(("image", "label"), self.dataset[index], strict=True))
+            if keep(sample):
+                buffer.append(sample)
+            if len(buffer) > 256 // worker.num_workers:
+                yield buffer.pop(random.randrange(len(buffer)))
+        random.shuffle(buffer)
+        yield from buffer
+
+
+@enter(FILTERED, "DataLoader, torchvision.io", VISION)
+def filtered_dataloader(data):
+    return DataLoader(
+        Filtered(vision_dataset(data, pillow=False)), 64, num_workers=CORES, persistent_workers=True
+    ).__iter__

@@ -1,0 +1,51 @@
+"""A TensorDataset, shuffled, batch 256."""
+
+from functools import partial
+
+import torch
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
+
+import feedline as fl
+from benchmarks.workload import Workload, enter
+from benchmarks.workloads.ours import enter_pipe
+
+
+def dataset(shape, dtype):
+    return TensorDataset(torch.randint(256, shape, dtype=dtype), torch.arange(shape[0]))
+
+
+def ids(shape, batch):
+    values, labels = batch
+    assert tuple(values.shape) == (len(labels), *shape)
+    return labels.tolist()
+
+
+ALL = [
+    Workload("tensors-floats", 2, partial(dataset, (200_000, 64), torch.float32), partial(ids, (64,))),
+    Workload("tensors-bytes", 2, partial(dataset, (50_000, 3, 32, 32), torch.uint8), partial(ids, (3, 32, 32))),
+]
+
+
+@enter_pipe(ALL)
+def pipe(data):
+    return fl.source(data).shuffle().batch(256).collate()
+
+
+@enter(ALL, "DataLoader, whole batches")
+def whole_batches(data):
+    return DataLoader(data, sampler=BatchSampler(RandomSampler(data), 256, False), batch_size=None).__iter__
+
+
+@enter(ALL, "DataLoader")
+def dataloader(data):
+    return DataLoader(data, 256, shuffle=True).__iter__
+
+
+@enter(ALL, "tf.data gather", "tensorflow")
+def tensorflow(data):
+    import tensorflow as tf
+
+    columns = [tf.constant(tensor.numpy()) for tensor in data.tensors]
+    indices = tf.data.Dataset.range(len(data)).shuffle(len(data)).batch(256)
+    batches = indices.map(lambda rows: tuple(tf.gather(column, rows) for column in columns), tf.data.AUTOTUNE)
+    return batches.prefetch(tf.data.AUTOTUNE).as_numpy_iterator
