@@ -38,7 +38,8 @@ def measure(workload, names, rounds):
         for connection in connections.values():
             connection.send(False)
         for process in multiprocessing.active_children():
-            process.join()
+            process.join(10)
+            process.kill()  # Some peers never finish shutting down.
     return reports
 
 

@@ -1,9 +1,9 @@
 """One loader in a process of its own, so that no library's threads or allocator affect another's."""
 
+import gc
 import hashlib
 import importlib
 import multiprocessing
-import os
 import time
 from collections import deque
 from itertools import pairwise
@@ -54,6 +54,8 @@ def serve(connection, workload_name, name):
     connection.send(report)
 
     while connection.recv():
+        if not workload.resumes:
+            deque(epoch(), maxlen=0)  # Uses up what was read ahead while the others ran.
         passes, started = 0, time.perf_counter()
         while (seconds := time.perf_counter() - started) < _ROUND_SECONDS:
             if workload.resumes:
@@ -62,6 +64,5 @@ def serve(connection, workload_name, name):
                 deque(epoch(), maxlen=0)
             passes += 1
         connection.send(seconds / passes)
-    for child in psutil.Process().children(recursive=True):
-        child.kill()
-    os._exit(0)  # Some peers take long to shut down.
+    del epoch
+    gc.collect()

@@ -24,7 +24,7 @@ def _once(name, fill):
 
 
 def jpeg_folder(count, width, height):
-    """Mosaics of scikit-learn's two photographs, at about 0.48 bytes a pixel. Each image is its own class."""
+    """Mosaics of scikit-learn's two photographs, at about half a byte a pixel. Each image is its own class."""
 
     def fill(folder):
         from sklearn.datasets import load_sample_images
@@ -38,7 +38,7 @@ def jpeg_folder(count, width, height):
                     tile = pixels[top : top + 125, left : left + 250]
                     tile[:] = photos[generator.integers(2)][y : y + tile.shape[0], x : x + tile.shape[1]]
             (folder / f"{number:05}").mkdir()
-            Image.fromarray(pixels).save(folder / f"{number:05}" / "image.jpg", quality=96)
+            Image.fromarray(pixels).save(folder / f"{number:05}" / "image.jpg", quality=95)
 
     return _once(f"jpeg-{count}-{width}x{height}", fill)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 CORES = 2
@@ -23,6 +24,12 @@ class Workload:
     contestants: dict[str, tuple[Callable[[Any], Callable[[], Iterable[Any]]], tuple[str, ...]]] = field(
         default_factory=dict
     )
+
+
+def in_epochs(batches: Iterable[Any], count: int) -> Callable[[], Iterable[Any]]:
+    """Cut an endless stream into epochs. A peer that repeats by itself never restarts, and reads across their edges."""
+    stream = iter(batches)
+    return lambda: islice(stream, count)
 
 
 def enter(workloads: Iterable[Workload], name: str, *imports: str, **options: Any) -> Callable[[Any], Any]:

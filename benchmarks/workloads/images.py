@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import feedline as fl
 from benchmarks.data import jpeg_folder
-from benchmarks.workload import CORES, Workload, enter
+from benchmarks.workload import CORES, Workload, enter, in_epochs
 from benchmarks.workloads.ours import enter_pipe
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -42,11 +42,11 @@ def ids(normalize, batch):
 
 
 PLAIN = [
-    Workload("jpeg", 1.5, partial(images, 2048, 500, 375, False), partial(ids, False)),
-    Workload("jpeg-normalized", 1.5, partial(images, 2048, 500, 375, True), partial(ids, True)),
-    Workload("jpeg-1mb", 1.5, partial(images, 384, 1750, 1250, False), partial(ids, False)),
+    Workload("jpeg", 1.5, partial(images, 4096, 500, 375, False), partial(ids, False)),
+    Workload("jpeg-normalized", 1.5, partial(images, 4096, 500, 375, True), partial(ids, True)),
+    Workload("jpeg-1mb", 1.5, partial(images, 768, 1700, 1200, False), partial(ids, False)),
 ]
-FILTERED = [Workload("jpeg-filtered", 1, partial(images, 2048, 500, 375, False), partial(ids, False))]
+FILTERED = [Workload("jpeg-filtered", 1, partial(images, 4096, 500, 375, False), partial(ids, False))]
 ALL = PLAIN + FILTERED
 
 
@@ -85,7 +85,7 @@ def grain_threads(data):
     torch.set_num_threads(1)
     samples = grain.MapDataset.source(vision_dataset(data, pillow=False)).map(lambda s: (s[0].numpy(), s[1]))
     options = grain.ReadOptions(num_threads=CORES, prefetch_buffer_size=4)
-    return lambda: samples.shuffle(random.randrange(2**31)).batch(64).to_iter_dataset(options)
+    return in_epochs(samples.shuffle(0).repeat().batch(64).to_iter_dataset(options), data.count // 64)
 
 
 @enter(PLAIN, "DALI", "nvidia.dali")
@@ -127,7 +127,9 @@ def tensorflow(data):
         return (image / 255 - MEAN) / STD if data.normalize else tf.cast(image, tf.uint8), label
 
     samples = tf.data.Dataset.from_tensor_slices((data.paths(), tf.range(data.count))).shuffle(data.count)
-    return samples.map(load, tf.data.AUTOTUNE).batch(64).prefetch(tf.data.AUTOTUNE).as_numpy_iterator
+    return in_epochs(
+        samples.repeat().map(load, tf.data.AUTOTUNE).batch(64).prefetch(tf.data.AUTOTUNE), data.count // 64
+    )
 
 
 def keep(sample):

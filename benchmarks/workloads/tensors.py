@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 import feedline as fl
-from benchmarks.workload import Workload, enter
+from benchmarks.workload import Workload, enter, in_epochs
 from benchmarks.workloads.ours import enter_pipe
 
 
@@ -17,7 +17,7 @@ def dataset(shape, dtype):
 def ids(shape, batch):
     values, labels = batch
     assert tuple(values.shape) == (len(labels), *shape)
-    return labels.tolist()
+    return labels.numpy().tolist()
 
 
 ALL = [
@@ -45,7 +45,12 @@ def dataloader(data):
 def tensorflow(data):
     import tensorflow as tf
 
-    columns = [tf.constant(tensor.numpy()) for tensor in data.tensors]
-    indices = tf.data.Dataset.range(len(data)).shuffle(len(data)).batch(256)
+    columns = [tf.Variable(tensor.numpy()) for tensor in data.tensors]
+
+    def index_batches(_):
+        order = tf.random.shuffle(tf.range(len(data)))
+        return tf.data.Dataset.range(0, len(data), 256).map(lambda start: order[start : start + 256])
+
+    indices = tf.data.Dataset.counter().flat_map(index_batches)
     batches = indices.map(lambda rows: tuple(tf.gather(column, rows) for column in columns), tf.data.AUTOTUNE)
-    return batches.prefetch(tf.data.AUTOTUNE).as_numpy_iterator
+    return in_epochs(batches.prefetch(tf.data.AUTOTUNE), -(-len(data) // 256))

@@ -1,6 +1,7 @@
 """The errors that feedline raises."""
 
 import importlib
+from functools import cache
 from types import ModuleType
 
 
@@ -16,6 +17,7 @@ class WorkerError(RuntimeError):
     """A worker process could not finish its task."""
 
 
+@cache
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,15 @@ class Leases:
         for key in keys:
             del self._out[key]
         return keys
+
+
+@cache
+def keep_heap_warm() -> None:
+    """Stop glibc from giving a task's temporary buffers back to the kernel, only to fault them in again.
+
+    It does so until a larger block has been freed (see M_MMAP_THRESHOLD in mallopt(3)), so free one, untouched.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def address(memory: memoryview) -> int:

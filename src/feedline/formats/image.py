@@ -30,6 +30,7 @@ def decode_region(
     choose: Callable[[int, int], Box] = whole,
     least_size: tuple[int, int] | None = None,
     upright: bool = False,
+    smooth_colour: bool = True,
 ) -> Array:
     """The HWC pixels of the box that `choose(height, width)` picks.
 
@@ -44,7 +45,7 @@ def decode_region(
     while least_size and shrink < 8 and min(box.height / least_size[0], box.width / least_size[1]) >= 2 * shrink:
         shrink *= 2
     try:
-        return _cut(jpeg.decode_top(data, frame, box.top + box.height, shrink), box, shrink)
+        return _cut(jpeg.decode_top(data, frame, box.top + box.height, shrink, smooth_colour), box, shrink)
     except ValueError:
         return _cut(_decode_with_pillow(data, upright), box, 1)
 

@@ -3,15 +3,11 @@
 import struct
 from typing import NamedTuple
 
-import numpy as np
-
 from feedline.core.block import Array
 from feedline.core.errors import require
-from feedline.core.slabs import empty_array
 
 _FRAME_MARKERS = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive.
 _END_OF_IMAGE = b"\xff\xd9"
-_BLOCK_ROWS = 16
 
 
 class Frame(NamedTuple):
@@ -36,20 +32,22 @@ def find_frame(data: bytes) -> Frame | None:
     return None
 
 
-def decode_top(data: bytes, frame: Frame, rows: int, shrink: int) -> Array:
-    """At least the first `rows` rows, as HWC RGB, reduced by `shrink` (1, 2, 4 or 8)."""
-    # Whole blocks, and a margin because each row's colour is interpolated from the next one's.
-    height = min(frame.height, -(-(rows + 2) // _BLOCK_ROWS) * _BLOCK_ROWS)
+def decode_top(data: bytes, frame: Frame, rows: int, shrink: int, smooth_colour: bool) -> Array:
+    """At least the first `rows` rows, as HWC RGB, reduced by `shrink` (1, 2, 4 or 8).
+
+    JPEGs store colour at half size. It is interpolated if `smooth_colour`, as Pillow does, or else repeated.
+    """
+    # Whole reduced pixels, and the margin that interpolation reads.
+    height = min(frame.height, (-(-rows // shrink) + 2 * smooth_colour) * shrink)
     source: bytes | bytearray = data
     if height < frame.height:
         source = bytearray(data)
         struct.pack_into(">H", source, frame.height_offset, height)
-    shape = (-(-height // shrink), -(-frame.width // shrink), 3)
     pixels: Array = require("simplejpeg", "image").decode_jpeg(
         source,
-        min_height=shape[0],
-        min_width=shape[1],
-        buffer=empty_array(shape, np.dtype(np.uint8)),
+        min_height=-(-height // shrink),
+        min_width=-(-frame.width // shrink),
+        fastupsample=not smooth_colour,
         strict=False,  # The rows left over count as a warning, as do the small flaws that real datasets have.
     )
     return pixels

@@ -133,7 +133,7 @@ def _hop_at_once(buffer: mmap.mmap, start: int, end: int, places: "array[int]") 
 
 
 def slices(buffer: mmap.mmap, starts: Array, sizes: Array) -> list[bytes]:
-    """Ascending parts of `buffer`, under 10,000 bytes long and apart. One `struct` call makes them twice as fast as a loop."""
+    """Ascending parts of `buffer`, under 10,000 bytes long and apart, by one `struct` call: twice a loop's speed."""
     gaps = starts - np.append(0, (starts + sizes)[:-1])
     codes = np.empty((len(starts), 2), [("count", "V4"), ("kind", "S1")])
     codes["count"], codes["kind"] = _DECIMALS[np.stack([gaps, sizes], axis=1)], [b"x", b"s"]

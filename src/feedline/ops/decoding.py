@@ -108,11 +108,11 @@ class _ToTensor:
     apply_exif_orientation: bool = False
 
     def __call__(self, data: bytes) -> torch.Tensor:
-        pixels = decode_region(data, self._choose_box, self.size, self.apply_exif_orientation)
+        pixels = decode_region(data, self._choose_box, self.size, self.apply_exif_orientation, self.crop != "random")
         planes = pixels.transpose(2, 0, 1)
         if self.size is not None and self.size != pixels.shape[:2]:
-            # Channels-last uint8 is the layout that torch resizes with vector instructions.
-            batch = torch.from_numpy(pixels[None].transpose(0, 3, 1, 2))
+            # torch resizes channels-last uint8 with vector instructions, and fastest with exactly these strides.
+            batch = torch.from_numpy(pixels).unsqueeze(0).permute(0, 3, 1, 2)
             planes = torch.nn.functional.interpolate(batch, self.size, mode="bilinear", antialias=True).numpy()[0]
         if self.flip and rng().random() < 0.5:
             planes = planes[:, :, ::-1]

@@ -11,7 +11,7 @@ from feedline.core.block import State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
-from feedline.core.slabs import Slabs, call_with
+from feedline.core.slabs import Slabs, call_with, keep_heap_warm
 from feedline.plan.stage import Stage, run_lazily
 
 
@@ -85,6 +85,7 @@ class Run:
     plain = True
 
     def __init__(self, seed: int | None = None) -> None:
+        keep_heap_warm()
         self.origins = Origins()
         self.laps: tuple[int, ...] = ()
         self.unfinished: set[Node] = set()

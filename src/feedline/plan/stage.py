@@ -149,7 +149,7 @@ def _map_in_bulk(stage: Stage, bulk: Callable[[list[Any]], list[Any]], items: li
 
 
 def _filter(stage: Stage, items: list[Any]) -> _Step:
-    fn, kept, verdicts, failure, item = stage.fn, [], bytearray(), None, None
+    fn, kept, verdicts, failure, item = stage.fn, [], [], None, None
     try:
         for item in items:
             verdict = fn(item)
@@ -160,7 +160,7 @@ def _filter(stage: Stage, items: list[Any]) -> _Step:
             verdicts.append(verdict)
     except Exception as error:
         failure = Failure.of(error, stage, item, len(verdicts))
-    return kept, np.frombuffer(verdicts, bool).nonzero()[0], failure
+    return kept, np.frombuffer(bytearray(verdicts), bool).nonzero()[0], failure
 
 
 def _expand(stage: Stage, items: list[Any]) -> _Step:

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 
 import torch
 
+from feedline.core.slabs import keep_heap_warm
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.descriptors import reopen
@@ -25,6 +26,7 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group; the driver handles it.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
+    keep_heap_warm()
     reopen(offsets)
     channel = Channel(connection, forked=jobs is not None)
     try:

@@ -1,0 +1,28 @@
+"""The manual's examples and the demo run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import encoded, picture, write_shards
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if EXAMPLE.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shards(tmp_path / "data", [5] * 4, lambda n: {"jpg": encoded(picture(seed=n)), "cls": b"%d" % n})
+    names = {"__name__": "example"}
+    for example in EXAMPLE.findall(page.read_text()):
+        exec(compile(example, page.name, "exec"), names)
+
+
+def test_the_demo_learns_and_resumes():
+    output = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py"], text=True)
+    assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 85
+    assert "equal those of an undisturbed run" in output
