@@ -58,6 +58,7 @@ CASES = {
     "flatmap": (UNSIZED, lambda data: numbers(140).flatmap(lambda x: [draw_from_everything(x)] * (x % 3))),
     "shuffle": (SIZED, lambda data: numbers().shuffle()),
     "shuffle in windows": (SIZED, lambda data: numbers().map(draw_from_everything).shuffle(buffer_size=5)),
+    "shuffle in segments": (SIZED, lambda data: numbers(1100).shuffle(buffer_size=256).batch(20)),
     "batch": (SIZED, lambda data: numbers().map(draw_from_everything).batch(4)),
     "batch, drop_last": (SIZED, lambda data: numbers().batch(4, drop_last=True)),
     "batch of batches": (SIZED, lambda data: numbers().map(draw_from_everything).batch(3).shuffle().batch(2)),

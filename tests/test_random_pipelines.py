@@ -46,7 +46,7 @@ def steps(choose, predictable):
     if not predictable:
         options += [
             (lambda p: p.shuffle(), None),
-            (lambda p: p.shuffle(buffer_size=n**3), None),
+            (lambda p: p.shuffle(buffer_size=n**4), None),
             (lambda p: p.map(jitter), None),
             (lambda p: p.map(rarely_random), None),
             (lambda p: p.filter(lambda x: random.random() < 0.8), None),

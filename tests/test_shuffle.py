@@ -1,5 +1,6 @@
 """How random the orders are."""
 
+import random
 from collections import Counter
 from itertools import islice
 
@@ -38,6 +39,38 @@ def test_the_default_permutes_the_whole_source_through_maps_and_filters():
     pipe = fl.source(range(10**12)).map(abs).filter(lambda x: x % 2 == 0).shuffle()
     for items in (pipe, fl.Loader(pipe, seed=0)):
         assert 0.4e12 < np.mean(list(islice(items, 1000))) < 0.6e12
+
+
+@pytest.mark.parametrize("size", [0, 1, 64, 65, 259, 260, 261, 325, 650, 651, 2000])
+@pytest.mark.parametrize("buffer_size", [1, 7, 256, 10**12])
+def test_a_buffer_loses_nothing(size, buffer_size):
+    assert sorted(run(fl.source(range(size)).shuffle(buffer_size=buffer_size))) == list(range(size))
+
+
+def test_a_buffer_holds_about_its_size():
+    read = []
+    for emitted, _ in enumerate(fl.source(range(9000)).filter(lambda x: not read.append(x)).shuffle(buffer_size=1000)):
+        assert len(read) - emitted <= 1010
+
+
+def test_a_buffer_as_large_as_the_data_permutes_it_fully():
+    loader = fl.Loader(fl.source(range(400)).shuffle(buffer_size=400).header(40), seed=0)
+    assert 195 < np.mean([list(loader) for _ in range(200)]) < 204
+
+
+def test_a_buffer_mixes_sorted_classes_as_a_reservoir_does():
+    def reservoir(items, size):
+        choose, held = random.Random(0), list(islice(items, size))
+        for item in items:
+            place = choose.randrange(size)
+            yield held[place]
+            held[place] = item
+
+    def classes_in_a_batch(items):
+        return np.mean([len(set(batch)) for batch in np.fromiter(items, int, 64 * 700).reshape(-1, 64) // 50])
+
+    ours = run(fl.source(range(50_000)).shuffle(buffer_size=1000))
+    assert classes_in_a_batch(ours) > 0.93 * classes_in_a_batch(reservoir(iter(range(50_000)), 1000))
 
 
 def test_a_header_above_a_shuffle_keeps_the_first_items():

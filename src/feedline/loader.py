@@ -4,13 +4,13 @@ import multiprocessing
 import operator
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import torch.distributed
 
-from feedline.core.block import After, State, as_list
+from feedline.core.block import After, State, as_values
 from feedline.core.seeds import derive, draw_seed
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
@@ -37,7 +37,7 @@ class _Pass:
         self._count = 0
         self._items: Iterator[Any] = iter(())
 
-    def hand_out(self, items: list[Any], after: After) -> Iterator[Any]:
+    def hand_out(self, items: Sequence[Any], after: After) -> Iterator[Any]:
         self._after, self._count, self._items = after, len(items), iter(items)
         return self._items
 
@@ -123,7 +123,7 @@ class Loader(Generic[T]):
         current = self._begin()
         try:
             while block := next(current.blocks, None):
-                items, block = current.hand_out(as_list(block.items), block.after), None
+                items, block = current.hand_out(as_values(block.items), block.after), None
                 yield from items
                 if self._pass is not current:
                     raise RuntimeError("This iterator is stale: its loader was since iterated, moved or closed")

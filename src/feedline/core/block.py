@@ -13,7 +13,7 @@ State: TypeAlias = Any
 """A position in a stream, as plain data. None is the start."""
 
 Array: TypeAlias = NDArray[Any]
-Items: TypeAlias = list[Any] | Array
+Items: TypeAlias = list[Any] | range | Array
 After: TypeAlias = Callable[[int], State]
 
 
@@ -29,7 +29,7 @@ class Block:
     """
 
     items: Items
-    """A list, or an array of indices."""
+    """The values, or an array of indices."""
     origins: Array
     after: After
 
@@ -44,7 +44,7 @@ class Block:
 
     def pick(self, order: Array, after: After) -> "Block":
         items = self.items
-        picked = objects(items)[order].tolist() if isinstance(items, list) else items[order]
+        picked = items[order] if isinstance(items, np.ndarray) else objects(items)[order].tolist()
         return Block(picked, self.origins[order], after)
 
 
@@ -56,8 +56,8 @@ def objects(values: Sequence[Any] | Array) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def as_list(items: Items) -> list[Any]:
-    return items if isinstance(items, list) else items.tolist()
+def as_values(items: Items) -> Sequence[Any]:
+    return items.tolist() if isinstance(items, np.ndarray) else items
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -71,7 +71,7 @@ def join(blocks: Sequence[Block]) -> Block:
         return afters[part](index - starts[part])
 
     origins = np.concatenate([block.origins for block in blocks])
-    if not isinstance(blocks[0].items, list):
+    if isinstance(blocks[0].items, np.ndarray):
         return Block(np.concatenate([block.items for block in blocks]), origins, after)
     items: list[Any] = []
     for block in blocks:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
-from feedline.core.block import EMPTY, Block, State, as_list, join, no_position, objects
+from feedline.core.block import EMPTY, Block, State, as_values, join, no_position, objects
 
 Mark = Callable[[], State]
 """A position that is only worked out if a checkpoint asks for it."""
@@ -105,7 +105,7 @@ class BlockCursor(Cursor):
         return chain.from_iterable(map(self._iterate, self._blocks))
 
     def _iterate(self, block: Block) -> Iterator[Any]:
-        items = iter(as_list(block.items))
+        items = iter(as_values(block.items))
         self._iterating = (block, items)
         return items
 

@@ -13,7 +13,7 @@ from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.pipe import DataChunk, T_co, functional_datapipe
 from feedline.plan.builtin import Each, Operator, size_of
 from feedline.plan.node import Node, Run
-from feedline.plan.planner import Plan
+from feedline.plan.planner import Plan, Wrapper
 from feedline.plan.stage import Stage, Yields
 
 
@@ -56,6 +56,7 @@ class _Batches(Node):
 
     size: int
     drop_last: bool
+    wrapper: Wrapper | None
     upstream: Node
 
     def open(self, run: Run, state: State) -> Cursor:
@@ -66,7 +67,9 @@ class _Batches(Node):
             size = min(self.size, len(block))
             if size < self.size and self.drop_last:
                 return
-            batches = [block.items[start : start + size] for start in range(0, len(block), size)]
+            items = block.items
+            batches = [items[start : start + size] for start in range(0, len(items), size)]
+            batches = list(map(self.wrapper, batches)) if self.wrapper else batches
             origins = np.fromiter(block.origins.reshape(-1, size), object, len(batches))
             yield Block(batches, origins, partial(_after_batch, block.after, size))
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.block import Block, State, join, no_position
+from feedline.core.block import Block, State, as_values, join, no_position
 from feedline.core.cursor import BlockCursor, Cursor, Mark
 from feedline.core.pipe import functional_datapipe
 from feedline.formats import webdataset
-from feedline.ops.shuffling import DEFAULT_WINDOW, Windows
+from feedline.ops.shuffling import DEFAULT_WINDOW
+from feedline.ops.window import Window
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.node import Job, Node, Run, Shuffling
 from feedline.plan.planner import Plan
@@ -83,17 +84,13 @@ class _Round(NamedTuple):
 
     def reads(self) -> dict[int, tuple[LocalFile, int, int]]:
         """For each file that has samples in this round: it, where to start and where to stop."""
-        lanes = {lane: (self.files[lane], *place) for lane, place in enumerate(self.places) if place}
-        if not lanes:
-            return {}
-        size = sum(file.size for file, _, _ in lanes.values())
-        done, samples = (sum(lane[column] for lane in lanes.values()) for column in (1, 2))
-        wanted = min(max(_SAMPLES_A_ROUND, _SAMPLES_A_READ * len(lanes)), 16 * samples)
-        goal = done + (done * wanted // samples if samples else _FIRST_READ_BYTES * len(lanes))
-        reads = {
-            lane: (file, offset, file.size * goal // max(1, size) + 1) for lane, (file, offset, _) in lanes.items()
-        }
-        return {lane: (file, offset, until) for lane, (file, offset, until) in reads.items() if offset < until}
+        live = {lane: place for lane, place in enumerate(self.places) if place}
+        size = max(1, sum(self.files[lane].size for lane in live))
+        done, samples = (sum(place[column] for place in live.values()) for column in (0, 1))
+        wanted = min(max(_SAMPLES_A_ROUND, _SAMPLES_A_READ * len(live)), 16 * samples)
+        goal = done + (done * wanted // samples if samples else _FIRST_READ_BYTES * len(live))
+        stops = {lane: self.files[lane].size * goal // size + 1 for lane in live}
+        return {lane: (self.files[lane], live[lane][0], stop) for lane, stop in stops.items() if live[lane][0] < stop}
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,7 @@ class _Splits(Node):
         shuffling = replace(shuffling, step=-shuffling.step)  # The files' order must not echo the window's.
         paths = self.paths.permuted(shuffling) or self.paths.mixed(shuffling)
         if paths is self.paths:
-            paths = Windows(DEFAULT_WINDOW, shuffling, paths)
+            paths = Window(DEFAULT_WINDOW, shuffling, paths)
         return replace(self, paths=paths, interleaved=True)
 
     def open(self, run: Run, state: State) -> Cursor:
@@ -135,7 +132,7 @@ class _Splits(Node):
         files: list[LocalFile] = []
         before = after = paths.mark()
         while taken := paths.take(1):
-            file = LocalFile.at(taken.items[0])
+            file = LocalFile.at(as_values(taken.items)[0])
             if file in files:
                 yield files, before, after
                 files, before = [], after

@@ -63,7 +63,9 @@ class Indexed(Node):
         data = self.data
         if type(data) not in _HELD_IN_THE_DRIVER:
             return indices
-        return [data[index] for index in indices.tolist()] if self.shuffling else list(data[start:stop])
+        if self.shuffling:
+            return [data[index] for index in indices.tolist()]
+        return data[start:stop] if isinstance(data, list | range) else list(data[start:stop])
 
 
 class Source(Builtin[T_co]):

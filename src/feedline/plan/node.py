@@ -12,7 +12,8 @@ from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
 from feedline.core.slabs import Slabs, call_with, keep_heap_warm
-from feedline.plan.stage import Stage, run_lazily
+from feedline.plan.fusion import Fused
+from feedline.plan.stage import Stage
 
 
 class Job(ABC):
@@ -108,7 +109,7 @@ class Run:
         stages = node.stages
         if node.batch_size:
             stages = tuple(replace(stage, fn=partial(call_with, Slabs(), stage.fn)) for stage in stages)
-        return run_lazily(stages, node.upstream.open(self, state), self.origins)
+        return Fused(stages).lazily(node.upstream.open(self, state), self.origins)
 
     def submit(self, job: Job, calls: Sequence[tuple[Any, ...]]) -> list[Callable[[], Any]]:
         """Start `job(*args)` for each of `calls`, and return the functions that wait for their results."""

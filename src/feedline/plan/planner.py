@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.core.pipe import DataChunk
+from feedline.plan.fusion import inside_batches
 from feedline.plan.node import Apply, Job, Node, Shuffling
 from feedline.plan.opaque import Opaque
-from feedline.plan.stage import Stage, Yields, inside_batches
+from feedline.plan.stage import Stage, Yields
+
+Wrapper = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,14 @@ class Plan:
         plan = self.deferring()
         return replace(plan, node=wrap(plan.node))
 
-    def batched(self, wrap: Callable[[Node], Node], size: int, wrapper: Callable[[list[Any]], Any]) -> "Plan":
+    def batched(self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
-        plan = self.blind(wrap)
-        stage = inside_batches(self.steps[-1], plan.stages, wrapper, plain_wrap=wrapper in (DataChunk, list))
-        return replace(plan, stages=(stage,), batch_size=size * (plan.batch_size or 1))
+        plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
+        plan = replace(plan, batch_size=size * (plan.batch_size or 1))
+        if plain_wrap and not plan.stages:
+            return replace(plan, node=group(wrapper, plan.node), immutable_items=False)
+        stage = inside_batches(self.steps[-1], plan.stages, wrapper, plain_wrap)
+        return replace(plan, node=group(None, plan.node), stages=(stage,))
 
     def shuffled(self, shuffling: Shuffling, window: Callable[[Node], Node], exact_window: bool) -> "Plan":
         """Add a shuffle. Unless the user sized its window, it moves above filters as well as maps."""

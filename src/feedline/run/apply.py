@@ -8,8 +8,9 @@ import numpy as np
 from feedline.core.block import Items
 from feedline.core.seeds import derive, drew_since, reseed
 from feedline.plan.chunks import LARGEST_CHUNK, chunk_around
+from feedline.plan.fusion import Fused, Outcome
 from feedline.plan.node import Apply, Job
-from feedline.plan.stage import Outcome, Stage, run_stages
+from feedline.plan.stage import Stage
 
 
 @dataclass(eq=False)
@@ -20,6 +21,7 @@ class ApplyJob(Job):
     batch_size: int | None
 
     def __post_init__(self) -> None:
+        self._run = Fused(self.stages)
         self.label = ".".join(stage.label for stage in self.stages)
         self.random = any(stage.random for stage in self.stages)
         self.light = all(stage.light for stage in self.stages)
@@ -35,11 +37,11 @@ class ApplyJob(Job):
     def __call__(self, *args: Any) -> tuple[Outcome, bool]:
         seed, first, inputs, hopeful = args
         if not self.random:
-            return run_stages(self.stages, inputs), False
+            return self._run(inputs), False
         if hopeful:
             # Seeding costs more than a cheap function does. If nothing is drawn, the seeds cannot have mattered.
             reseed(seed)
-            outcome = run_stages(self.stages, inputs)
+            outcome = self._run(inputs)
             if not drew_since(seed):
                 return outcome, False
         outcome, last_seed = self._chunk_by_chunk(seed, first, inputs)
@@ -52,7 +54,7 @@ class ApplyJob(Job):
         while start < len(inputs) and failure is None:
             stop = chunk_around(first + start, self.largest_chunk)[1] - first
             reseed(chunk_seed := derive(seed, first + start))
-            results, places, failure = run_stages(self.stages, inputs[start:stop])
+            results, places, failure = self._run(inputs[start:stop])
             items += results
             if places is not None:
                 parts.append(places + start)

@@ -10,8 +10,8 @@ from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.seeds import derive
 from feedline.plan.chunks import chunk_around
 from feedline.plan.describe import SCALARS
+from feedline.plan.fusion import Outcome
 from feedline.plan.node import Apply, Job, Node, Run
-from feedline.plan.stage import Outcome
 from feedline.run.apply import ApplyJob
 from feedline.run.progress import Progress, Span
 from feedline.run.scheduler import Scheduler

@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from feedline.plan.stage import Failure
+from feedline.plan.failure import Failure
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 

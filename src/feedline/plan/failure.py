@@ -1,0 +1,46 @@
+"""Errors in stages, and how they come to name their sample."""
+
+import reprlib
+from typing import Any
+
+from feedline.core.errors import DataError
+from feedline.core.origins import Origins
+
+
+class Failure(Exception):
+    """An error in a stage, on its way to the driver, which knows where the item came from."""
+
+    def __init__(self, error: Exception, stage: str, item: str, path: tuple[int, ...]) -> None:
+        super().__init__(error, stage, item, path)
+        self.error, self.stage, self.item = error, stage, item
+        self.path = path
+        """The item's index, then its index in each level of batching."""
+
+    @classmethod
+    def of(cls, error: Exception, stage: str, item: Any, index: int) -> "Failure":
+        if isinstance(error, Failure):
+            return cls(error.error, error.stage, error.item, (index, *error.path))
+        return cls(error, stage, _identify(item), (index,))
+
+    def at(self, index: int) -> "Failure":
+        return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
+
+    def explained(self, origin: Any, origins: Origins) -> Exception:
+        """The original error, saying which stage and sample raised it."""
+        for index in self.path[1:]:
+            origin = origin[index]
+        sample = origins.name(origin) + self.item
+        if isinstance(self.error, DataError):
+            self.error.args = (f"{sample}: {self.error}",)
+        self.error.add_note(f"In stage {self.stage}, on {sample}")
+        return self.error
+
+
+def _identify(item: Any) -> str:
+    if isinstance(item, dict) and isinstance(item.get("__key__"), str):
+        return f" (key {item['__key__']!r})"
+    if isinstance(item, str):
+        abbreviate = reprlib.Repr()
+        abbreviate.maxstring = 200
+        return f" ({abbreviate.repr(item)})"
+    return ""
