@@ -173,9 +173,10 @@ def test_foreign_states_are_refused():
     ],
     ids=["added", "grown", "rewritten at the same size", "renamed"],
 )
-def test_changed_files_are_refused_and_copied_ones_are_not(change, tmp_path):
+@pytest.mark.parametrize("find", [fl.files, lambda folder: fl.source(sorted(folder.iterdir()))], ids=["files", "list"])
+def test_changed_files_are_refused_and_copied_ones_are_not(change, find, tmp_path):
     def loader(folder):
-        return fl.Loader(fl.files(tmp_path / folder).read_webdataset())
+        return fl.Loader(find(tmp_path / folder).read_webdataset())
 
     write_shards(tmp_path / "a", [5, 5])
     state = state_after(loader("a"), 3)

@@ -59,7 +59,7 @@ def test_same_errors_as_torch(batch):
         list(fl.source([batch]).collate())
 
 
-TENSORS = TensorDataset(torch.rand(50, 9000), torch.arange(50))
+TENSORS = TensorDataset(torch.rand(50, 90_000), torch.arange(50))
 
 
 @pytest.mark.parametrize(

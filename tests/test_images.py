@@ -43,6 +43,12 @@ def test_any_format_and_colour_mode_under_any_name(format, mode):
     assert difference(image, with_pillow(data)).max() <= 1
 
 
+@pytest.mark.parametrize(("width", "height"), [(1, 5), (3, 2), (7, 7), (8, 1), (9, 30)])
+def test_tiny_jpegs_are_decoded_at_full_scale(width, height):
+    data = encoded(Image.effect_noise((width, height), 80).convert("RGB"))
+    assert difference(decode(data), with_pillow(data)).max() <= 1
+
+
 def test_sixteen_bit_grey_is_scaled_not_clipped():
     image = decode(encoded(Image.fromarray(np.array([[0, 0x8000, 0xFFFF]], np.uint16)), "PNG"))
     assert image.tolist() == [[[0, 128, 255]]] * 3

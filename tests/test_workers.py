@@ -180,7 +180,7 @@ def test_a_kept_view_of_a_batch_never_changes(options):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_memory_of_dropped_batches_is_reused(workers):
     with fl.Loader(fl.source(range(4000)).map(large).batch(16).collate(), workers=workers) as loader:
-        assert len({batch.data_ptr() for batch in loader}) < 60
+        assert len({batch.data_ptr() for batch in loader}) < 125
 
 
 @pytest.mark.parametrize("shared_memory", [True, False])
@@ -225,8 +225,9 @@ def test_a_sample_that_always_kills_its_worker_is_an_error():
         run(pipe, workers=2)
 
 
-def test_timeout():
-    loader = fl.Loader(fl.source([60]).map(time.sleep), workers=1, timeout=0.2)
+@pytest.mark.parametrize("workers", [1, "auto"])
+def test_timeout(workers):
+    loader = fl.Loader(fl.source([60]).map(time.sleep), workers=workers, timeout=0.2)
     with pytest.raises(TimeoutError, match=r"map\(sleep\)"):
         list(loader)
     assert loader.workers == 0

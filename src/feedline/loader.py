@@ -94,7 +94,8 @@ class Loader(Generic[T]):
             most = usable_cores() if may_start else 0
         else:
             most = workers
-        self._scheduler = Scheduler(pool, most, workers == "auto", timeout, seeds_globals=executor != "thread")
+        auto = workers == "auto" and timeout is None  # Nothing could interrupt a task that hangs inline.
+        self._scheduler = Scheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
         self._ordered = ordered
         self._seed = draw_seed() if seed is None else operator.index(seed)

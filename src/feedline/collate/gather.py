@@ -13,13 +13,16 @@ from feedline.core.slabs import empty_tensor
 
 Gather = Callable[[Array], Any]
 
+_WORTH_A_SLAB = 1 << 21
+"""A smaller gather takes little longer than a lease does."""
+
 
 def gather_for(data: Any) -> Gather | None:
     """The function that gives `default_collate([data[i] for i in indices])` at once, if `data` has one."""
     if type(data) is np.ndarray and data.dtype.kind in "biufc" and data.dtype.isnative:
         return _ArrayRows(data)
     if type(data) is torch.Tensor and data.layout == torch.strided and data.is_cpu and not data.requires_grad:
-        return None if data.is_quantized or not data.is_contiguous() else _TensorRows(data)
+        return None if data.is_quantized or not data.ndim or not data.is_contiguous() else _TensorRows(data)
     if type(data) is TensorDataset:
         columns = [gather_for(tensor) for tensor in data.tensors]
         return _Columns(list(filter(None, columns))) if all(columns) else None
@@ -37,13 +40,15 @@ class _ArrayRows:
         return torch.from_numpy(np.ascontiguousarray(self.array[indices]))
 
 
-@dataclass(frozen=True)
 class _TensorRows:
-    tensor: torch.Tensor
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._row_bytes = tensor, tensor[:1].nbytes
 
     def __call__(self, indices: Array) -> torch.Tensor:
-        out = empty_tensor((len(indices), *self.tensor.shape[1:]), self.tensor.dtype)
-        return torch.index_select(self.tensor, 0, torch.from_numpy(indices), out=out)
+        if len(indices) * self._row_bytes < _WORTH_A_SLAB:
+            return self._tensor.index_select(0, torch.from_numpy(indices))
+        out = empty_tensor((len(indices), *self._tensor.shape[1:]), self._tensor.dtype)
+        return torch.index_select(self._tensor, 0, torch.from_numpy(indices), out=out)
 
 
 @dataclass(frozen=True)

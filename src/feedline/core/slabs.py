@@ -57,8 +57,6 @@ class Slabs:
     """A pool that grows while results are kept, so that a delivered batch never changes. One thread leases."""
 
     def __init__(self, fresh: Callable[[int], memoryview] = lambda size: np.empty(size, np.uint8).data) -> None:
-        self.leased_bytes = 0
-        """A running total, which tells how much a task allocated."""
         self._fresh = fresh
         self._leases = Leases()
         self._slabs: dict[int, memoryview] = {}
@@ -74,7 +72,6 @@ class Slabs:
             slab = self._fresh(capacity)
             key = address(slab)
             self._slabs[key] = slab
-        self.leased_bytes += size
         return self._leases.lend(key, self._slabs[key][:size])
 
     def holder(self, start: int) -> Array | None:

@@ -7,6 +7,7 @@ from feedline.core.block import Array
 from feedline.core.errors import require
 
 _FRAME_MARKERS = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive.
+_NARROWEST = 8  # Below this, two scales can give the same size, and simplejpeg would pick the coarser.
 _END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -24,7 +25,7 @@ def find_frame(data: bytes) -> Frame | None:
     while offset + 10 <= len(data) and data[offset] == 0xFF:
         marker, length, precision, height, width, channels = struct.unpack_from(">BHBHHB", data, offset + 1)
         if marker in _FRAME_MARKERS:
-            usual = precision == 8 and channels in (1, 3) and height and width
+            usual = precision == 8 and channels in (1, 3) and height and width >= _NARROWEST
             return Frame(height, width, offset + 5) if usual else None
         if marker in (0xDA, 0xFF):
             return None

@@ -52,6 +52,7 @@ class WebDatasetReader(Operator[dict[str, Any]]):
             batch_size=None,
             immutable_items=False,
             jobs=(*plan.jobs, job),
+            reads_files=True,
         )
 
 

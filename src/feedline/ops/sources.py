@@ -1,6 +1,7 @@
 """Where pipelines start."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import partial
@@ -86,7 +87,7 @@ class Source(Builtin[T_co]):
         return Plan(
             Indexed(data, namer),
             steps=("source",),
-            data=partial(_fingerprint, data),
+            describe_data=partial(_fingerprint, data),
             stages=() if held else (_fetch(data),),
             immutable_items=type(data) not in (list, tuple),
         )
@@ -109,14 +110,22 @@ def _get_many(data: Any, indices: list[int]) -> list[Any]:
     return list(samples)
 
 
-def _fingerprint(data: Any) -> str:
-    if isinstance(data, Paths | _ImageFolder):
-        return (data if isinstance(data, Paths) else data.paths).fingerprint()
+def _fingerprint(data: Any, reads_files: bool) -> str:
+    if isinstance(data, _ImageFolder):
+        data = data.paths
+    elif reads_files and type(data) in (list, tuple) and data and all(map(_is_file, data)):
+        data = Paths(data)
+    if isinstance(data, Paths):
+        return data.fingerprint()
     words = f"{type(data).__name__} of length {len(data)}"
     if type(data) not in _HELD_IN_THE_DRIVER:
         return words
     sample = [data[index] for index in spread(len(data), 1024)]
     return f"{words}, contents {digest(repr(item).encode() for item in sample if type(item) in SCALARS)}"
+
+
+def _is_file(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and os.path.isfile(item)
 
 
 def source(data: Any) -> IterDataPipe[Any]:
@@ -166,7 +175,7 @@ class _ImageFolder:
                 raise FileNotFoundError(f"The class folder {folder} has no {', '.join(_IMAGE_EXTENSIONS)} file")
             paths += found
             ends.append(len(paths))
-        self.paths, self._ends = Paths(paths), np.array(ends)
+        self.paths, self._ends = Paths(paths), ends
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -174,7 +183,7 @@ class _ImageFolder:
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.paths[index]
         with open(path, "rb", buffering=0) as file:
-            return {"image": file.read(), "label": int(self._ends.searchsorted(index, "right")), "path": path}
+            return {"image": file.read(), "label": bisect_right(self._ends, index), "path": path}
 
 
 def _raise(error: OSError) -> None:

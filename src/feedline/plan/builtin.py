@@ -5,15 +5,21 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from feedline.core.pipe import IterDataPipe, T_co
+from feedline.core.seeds import derive
 from feedline.plan.node import Run
 from feedline.plan.opaque import Opaque
 from feedline.plan.planner import Plan
+from feedline.plan.shard import sharded
 from feedline.plan.stage import Stage, Yields
 
 
 class Builtin(IterDataPipe[T_co]):
     """A pipe that describes its work, where an opaque one does it in `__iter__`."""
+
+    _passes_in_worker = 0
 
     @abstractmethod
     def _plan(self) -> Plan: ...
@@ -23,7 +29,13 @@ class Builtin(IterDataPipe[T_co]):
         return None
 
     def __iter__(self) -> Iterator[T_co]:
-        return iter(self._plan().computed().node.open(Run(), None))
+        plan: Plan | None = self._plan()
+        seed, worker = None, get_worker_info()
+        if plan and worker is not None and worker.dataset is self:
+            self._passes_in_worker += 1  # Persistent workers keep their seed from epoch to epoch.
+            seed = derive(worker.seed - worker.id, self._passes_in_worker)
+            plan = sharded(plan, worker.id, worker.num_workers)
+        return iter(plan.computed().node.open(Run(seed), None) if plan else ())
 
     def __len__(self) -> int:
         size = self._size()
@@ -73,7 +85,7 @@ def plan_of(pipe: Iterable[Any]) -> Plan:
     if (builtin := _transparent(pipe)) is not None:
         return builtin._plan()
     node = Opaque(pipe)
-    return Plan(node, (f"source({type(pipe).__name__})",), lambda: f"length {size_of(pipe)}", opaque=node)
+    return Plan(node, (f"source({type(pipe).__name__})",), lambda _: f"length {size_of(pipe)}", opaque=node)
 
 
 def size_of(pipe: Iterable[Any]) -> float | None:

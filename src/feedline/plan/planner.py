@@ -20,14 +20,18 @@ class Plan:
     node: Node
     steps: tuple[str, ...]
     """Each operator in words. A step's number keys its random numbers."""
-    data: Callable[[], str]
-    """Describes the source's present contents, so that a checkpoint can tell that they changed."""
+    describe_data: Callable[[bool], str]
     stages: tuple[Stage, ...] = ()
     batch_size: int | None = None
     immutable_items: bool = False
     """The node's items cannot be changed by a user's function."""
     jobs: tuple[Job | Apply, ...] = ()
     opaque: Opaque | None = None
+    reads_files: bool = False
+
+    def data(self) -> str:
+        """The source's present contents in words, so that a checkpoint can tell that they changed."""
+        return self.describe_data(self.reads_files)
 
     @property
     def one_to_one(self) -> bool:

@@ -13,8 +13,8 @@ from feedline.core.slabs import SMALLEST_SLAB, Leases, Slabs, address
 from feedline.run.pickling import dumps
 
 _SHARES_MEMORY = sys.platform == "linux"
-_LARGEST_MESSAGE = 1 << 15
-"""Several fit in a socket's buffer, so a worker never waits for a trainer that is busy."""
+_LARGEST_MESSAGE = 1 << 12
+"""All of a worker's replies fit in a socket's buffer, so it never waits for a trainer that is busy."""
 _FIRST_MAPPING = 1 << 28
 
 

@@ -1,7 +1,8 @@
 """What a job's tasks have cost so far, which sizes the next ones."""
 
 import time
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 
 from feedline.run.task import Reply
 
@@ -27,6 +28,7 @@ class Pace:
     demand_seconds: float = 0.0
     """The time between results that is not spent waiting for them: the driver's work and the trainer's."""
     last_result_at: float = 0.0
+    recent_seconds_per_sample: deque[float] = field(default_factory=lambda: deque(maxlen=6))
 
     def inputs_per_task(self) -> int:
         seconds, size = (_REMOTE_SECONDS, _REMOTE_BYTES) if self.remote else (_INLINE_SECONDS, _INLINE_BYTES)
@@ -44,6 +46,7 @@ class Pace:
         else:
             self.last_inputs = max(inputs, self.last_inputs // 2)
         self.bytes_per_input, self.last_size = reply.size / inputs, reply.size
+        self.recent_seconds_per_sample.append(reply.seconds / max(1, samples))
         self.tasks += 1
         self.samples += samples
         self.seconds += reply.seconds

@@ -29,6 +29,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is torch.Tensor:
+            if self.forked and value.is_cuda:
+                raise TypeError("A forked worker cannot use CUDA tensors: pass workers=0 or executor='thread'")
             return _reduce_tensor(value)
         if kind is np.ndarray or value is _tensor:
             return NotImplemented

@@ -100,6 +100,8 @@ class Processes(Pool):
 
     def _send(self, task: Task, deaths: int) -> None:
         worker = min(self._workers, key=lambda worker: len(worker.tasks))
+        self._workers.remove(worker)
+        self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
             message = worker.channel.pack((self._jobs.index(task.job), task.args))
         except Exception as error:

@@ -16,8 +16,8 @@ from feedline.run.descriptors import open_sockets
 from feedline.run.pace import Pace
 from feedline.run.task import Pool, Reply, Task, perform
 
-_READ_AHEAD_BYTES = 64 << 20
-_TASKS_PER_WORKER = 4
+_READ_AHEAD_BYTES, _READ_AHEAD_SECONDS, _MOST_TASKS = 48 << 20, 0.4, 16
+"""For each worker: enough to keep it busy through a training step."""
 _CHEAP_SAMPLE_SECONDS = 1e-6
 _WORTHWHILE = 0.9
 _NEGLIGIBLE = 0.1
@@ -45,8 +45,10 @@ class Scheduler:
         if not self._is_remote(job):
             return 1
         workers, pace = len(self.pool), self._paces[job]
-        fitting = _READ_AHEAD_BYTES // max(1, pace.last_size) if pace.tasks else 0
-        return workers * min(_TASKS_PER_WORKER, max(2, fitting))
+        if not pace.tasks:
+            return 2 * workers
+        fitting = min(_READ_AHEAD_BYTES / max(1, pace.last_size), _READ_AHEAD_SECONDS / max(pace.task_seconds, 1e-6))
+        return workers * int(min(_MOST_TASKS, max(2, fitting)))
 
     def _is_remote(self, job: Job) -> bool:
         pace = self._paces[job]
@@ -74,6 +76,8 @@ class Scheduler:
 
     def result(self, task: Task) -> Any:
         asked_at = time.perf_counter()
+        if task.remote:
+            self.pool.collect(0)  # So that the next task goes to a worker that is really the least busy.
         self.first_done([task])
         reply = task.reply = task.reply or self._run_inline(task)
         if reply.error is not None:
@@ -106,9 +110,8 @@ class Scheduler:
         review_at = self._next_review.get(task.job, self.pool.start_seconds)
         if pace.seconds < review_at or (pace.tasks == 1 and reply.seconds < _SURE_SECONDS):
             return False
-        if min(reply.seconds, pace.seconds_per_input * task.inputs) < _CHEAP_SAMPLE_SECONDS * samples:
-            return False
-        if reply.seconds < pace.task_seconds / 2 or reply.seconds < 1e-3:
+        per_sample = min(pace.recent_seconds_per_sample)  # A pause or a cold cache only ever adds time.
+        if per_sample < _CHEAP_SAMPLE_SECONDS or reply.seconds < pace.task_seconds / 2:
             return False
         self._next_review[task.job] = 2 * pace.seconds
         if self._connected:
@@ -119,7 +122,7 @@ class Scheduler:
                 stacklevel=2,
             )
             return False
-        work, transport = pace.seconds_per_input * task.inputs, self.pool.transport_seconds(task)
+        work, transport = per_sample * samples, self.pool.transport_seconds(task)
         # The driver pays about half of the transport, and the cores share the rest.
         in_parallel = max(transport / 2, (work + transport) / min(task.at_once, self._workers))
         return in_parallel < _WORTHWHILE * work or transport < _NEGLIGIBLE * work

@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
 from feedline.core.slabs import Slabs, call_with
 from feedline.plan.node import Job
 
@@ -15,7 +18,7 @@ class Reply(NamedTuple):
     error: BaseException | None
     seconds: float = 0.0
     size: int = 0
-    """Bytes, as far as they are known."""
+    """Bytes: exact from a process, else an estimate."""
 
 
 @dataclass(eq=False)
@@ -30,12 +33,25 @@ class Task:
 
 
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs) -> Reply:
-    started, leased = time.perf_counter(), slabs.leased_bytes
+    started = time.perf_counter()
     try:
         value = call_with(slabs, job, *args)
     except Exception as error:
         return Reply(None, error)
-    return Reply(value, None, time.perf_counter() - started, slabs.leased_bytes - leased)
+    return Reply(value, None, time.perf_counter() - started, _weigh(value))
+
+
+def _weigh(value: Any, depth: int = 8) -> int:
+    """Roughly its bytes, judging a long list by its ends."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return math.prod(value.shape) * value.itemsize if not getattr(value, "is_nested", False) else 0
+    if isinstance(value, bytes | str):
+        return len(value)
+    if not isinstance(value, dict | list | tuple) or not value or not depth:
+        return 0
+    parts = list(value.values()) if isinstance(value, dict) else value
+    sample = parts if len(parts) <= (2 if isinstance(value, list) else 64) else (parts[0], parts[-1])
+    return sum(_weigh(part, depth - 1) for part in sample) * len(parts) // len(sample)
 
 
 class Pool(ABC):

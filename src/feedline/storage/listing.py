@@ -3,11 +3,11 @@
 import glob
 import os
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import TypeAlias, overload
-
-import numpy as np
 
 from feedline.plan.describe import digest, spread
 
@@ -26,7 +26,7 @@ class Paths(Sequence[str]):
     def __init__(self, paths: Iterable[str]) -> None:
         encoded = [os.fsencode(path) for path in paths]
         self._bytes = b"".join(encoded)
-        self._bounds = np.cumsum([0, *map(len, encoded)])
+        self._bounds = array("q", accumulate(map(len, encoded), initial=0))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1

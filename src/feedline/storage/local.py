@@ -12,15 +12,15 @@ from feedline.core.errors import DataError
 class OpenFile:
     """Reads come short only at the end of the file."""
 
-    def __init__(self, file: BufferedReader) -> None:
-        self._file = file
+    def __init__(self, file: BufferedReader, size: int) -> None:
+        self._file, self._size = file, size
 
     def read(self, offset: int, size: int) -> bytes:
-        self._file.seek(offset)
+        self._file.seek(min(offset, self._size))
         return self._file.read(size)
 
     def read_into(self, offset: int, memory: memoryview) -> int:
-        self._file.seek(offset)
+        self._file.seek(min(offset, self._size))
         return self._file.readinto(memory)
 
 
@@ -41,7 +41,7 @@ class LocalFile(NamedTuple):
         # Not mmap: a file that shrinks under a mapping kills the process.
         with open(self.path, "rb") as file:
             try:
-                yield OpenFile(file)
+                yield OpenFile(file, self.size)
             finally:
                 status = os.fstat(file.fileno())
                 if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
