@@ -189,10 +189,16 @@ def saved(array):
 
 
 def test_decode_goes_by_extension_and_never_unpickles():
-    sample = {"cls": b"7\n", "txt": "\ufeffé".encode(), "a.json": b'{"b": 1}', "npy": saved(np.arange(3)), "jpg": JPEG}
+    sample = {
+        "cls": b"7\n",
+        "txt": "\ufeffé\r\n".encode(),
+        "a.json": b'{"b": 1}',
+        "npy": saved(np.arange(3)),
+        "jpg": JPEG,
+    }
     untouched = {"pkl": pickle.dumps(1), "pth": b"x", "js": b"{}", "label": 5}
     (decoded,) = fl.source([sample | untouched]).decode()
-    assert (decoded["cls"], decoded["txt"], decoded["a.json"]) == (7, "é", {"b": 1})
+    assert (decoded["cls"], decoded["txt"], decoded["a.json"]) == (7, "é\n", {"b": 1})
     assert decoded["npy"].tolist() == [0, 1, 2]
     assert decoded["jpg"].shape == (3, 200, 200)
     assert untouched.items() <= decoded.items()

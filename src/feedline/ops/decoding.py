@@ -183,13 +183,17 @@ def _decode_fields(sample: dict[str, Any]) -> dict[str, Any]:
     return decoded
 
 
+def _load_text(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+
+
 def _load_array(data: bytes) -> Array:
     array: Array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     return array
 
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(["txt", "text", "transcript"], partial(str, encoding="utf-8-sig")),
+    **dict.fromkeys(["txt", "text", "transcript"], _load_text),
     **dict.fromkeys(["cls", "cls2", "class", "label", "index", "inx", "id", "count"], int),
     **dict.fromkeys(["jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff", "gif", "image"], _ToTensor()),
     "json": json.loads,

@@ -92,15 +92,16 @@ class Scheduler:
         return reply.value
 
     def _run_inline(self, task: Task) -> Reply:
-        if not task.job.random:
-            return perform(task.job, task.args, self._slabs)
-        first = self._auto and self._seeds_globals and not self._paces[task.job].tasks
+        job, threads = task.job, torch.get_num_threads()
+        if not job.random and not len(self.pool):
+            return perform(job, task.args, self._slabs)
+        first = job.random and self._auto and self._seeds_globals and not self._paces[job].tasks
         sockets = open_sockets() if first else None
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # As in a worker: a sum's last bits depend on how many threads share it.
+        # As in a worker: a sum's last bits depend on how many threads share it, and idle ones would spin on its core.
+        torch.set_num_threads(1)
         try:
-            with borrowed_generators(self._seeds_globals):
-                return perform(task.job, task.args, self._slabs)
+            with borrowed_generators(self._seeds_globals and job.random):
+                return perform(job, task.args, self._slabs)
         finally:
             torch.set_num_threads(threads)
             self._connected |= sockets is not None and not open_sockets() <= sockets
