@@ -68,9 +68,9 @@ def show(console, workload, reports):
         )
     console.print(table)
     if peers := [name for name in ranked if not name.startswith(OURS)]:
-        value, text = ratio(reports[OURS], reports[peers[0]])
+        (value, text), closest = min((ratio(reports[OURS], reports[name]), name) for name in peers)
         verdict = "met" if value >= workload.target else "MISSED"
-        console.print(f"{workload.name}: {text} of {peers[0]}; target {workload.target}x {verdict}\n", highlight=False)
+        console.print(f"{workload.name}: {text} of {closest}; target {workload.target}x {verdict}\n", highlight=False)
 
 
 def main():

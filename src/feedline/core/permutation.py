@@ -19,8 +19,12 @@ class _Reused(threading.local):
     """Seeding a generator takes a tenth as long as making one."""
 
     @cached_property
+    def bits(self) -> np.random.PCG64:
+        return np.random.PCG64(0)
+
+    @cached_property
     def generator(self) -> np.random.RandomState:
-        return np.random.RandomState(0)
+        return np.random.RandomState(self.bits)
 
 
 _reused = _Reused()
@@ -28,9 +32,9 @@ _reused = _Reused()
 
 def random_order(size: int, seed: int) -> Array:
     # RandomState's algorithms are frozen; Generator's may change between releases.
-    generator = _reused.generator
-    generator.seed(seed & 0xFFFFFFFF)
-    return generator.permutation(size).astype(np.int64, copy=False)
+    state = {"state": seed * int(_ODD_MULTIPLIERS[0]), "inc": 2 * seed + 1}
+    _reused.bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}  # type: ignore[typeddict-item]
+    return _reused.generator.permutation(size).astype(np.int64, copy=False)
 
 
 def keyed_order(size: int, seed: int) -> Callable[[Array], Array]:

@@ -27,6 +27,7 @@ class Pace:
     task_seconds: float = 0.0
     demand_seconds: float = 0.0
     """The time between results that is not spent waiting for them: the driver's work and the trainer's."""
+    longest_demand_seconds: float = 0.0
     last_result_at: float = 0.0
     recent_seconds_per_sample: deque[float] = field(default_factory=lambda: deque(maxlen=6))
 
@@ -35,10 +36,16 @@ class Pace:
         fitting = min(seconds / max(self.seconds_per_input, 1e-9), size / max(self.bytes_per_input, 1))
         return max(1, int(min(fitting, _GROWTH * self.last_inputs)))
 
+    def tasks_in_a_step(self) -> int:
+        """How many one worker finishes during the trainer's longest recent absence."""
+        return int(2 * self.longest_demand_seconds / max(self.task_seconds, 1e-6))
+
     def record(self, reply: Reply, inputs: int, samples: int, asked_at: float) -> None:
         weight = 1.0 if self.tasks < 2 else 0.25  # The first task also pays for imports and cold caches.
         if self.tasks:
-            self.demand_seconds += weight * (asked_at - self.last_result_at - self.demand_seconds)
+            absence = asked_at - self.last_result_at
+            self.demand_seconds += weight * (absence - self.demand_seconds)
+            self.longest_demand_seconds = max(absence, 0.98 * self.longest_demand_seconds)
         self.task_seconds += weight * (reply.seconds - self.task_seconds)
         if inputs * _GROWTH >= self.last_inputs:  # A scrap at a block's end is mostly overhead.
             self.seconds_per_input += weight * (reply.seconds / inputs - self.seconds_per_input)

@@ -61,6 +61,7 @@ class Processes(Pool):
         self.start_seconds = 0.03 if self._forks else 2.0
         self._jobs = list(jobs)
         self._workers: list[_Worker] = []
+        self._backlog: deque[Task] = deque()
         self._owner = os.getpid()
         self._pickled_jobs = b""
 
@@ -96,7 +97,13 @@ class Processes(Pool):
                 worker.channel.connection.send_bytes(self._pickled_jobs)
 
     def submit(self, task: Task) -> None:
-        self._send(task, 0)
+        self._backlog.append(task)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        """A task is tied to a worker as late as can be, so that a slow one holds up few."""
+        while self._backlog and min(len(worker.tasks) for worker in self._workers) < self._backlog[0].queue_depth:
+            self._send(self._backlog.popleft(), 0)
 
     def _send(self, task: Task, deaths: int) -> None:
         worker = min(self._workers, key=lambda worker: len(worker.tasks))
@@ -119,6 +126,7 @@ class Processes(Pool):
                 self._receive(worker)
             elif not ready and not worker.process.is_alive():  # A child of its own holds the connection open.
                 self._replace(worker)
+        self._dispatch()
 
     def _receive(self, worker: _Worker) -> None:
         try:
@@ -169,6 +177,7 @@ class Processes(Pool):
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
+        self._backlog.clear()
         if os.getpid() == self._owner:
             _stop(workers)
 

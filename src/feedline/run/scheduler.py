@@ -60,6 +60,7 @@ class Scheduler:
     def submit(self, task: Task) -> Task:
         task.remote = self._is_remote(task.job)
         if task.remote:
+            task.queue_depth = self._paces[task.job].tasks_in_a_step() + 2
             self.pool.submit(task)
         return task
 

@@ -29,6 +29,8 @@ class Task:
     at_once: float = math.inf
     """How many of its job's tasks can be in flight together."""
     remote: bool = False
+    queue_depth: float = math.inf
+    """How many tasks a worker must have in hand to stay busy while the trainer is."""
     reply: Reply | None = None
 
 
