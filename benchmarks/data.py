@@ -59,4 +59,4 @@ def small_shards(samples=200_000, shards=8):
                         header.size = len(content)
                         archive.addfile(header, io.BytesIO(content))
 
-    return sorted(map(str, _once(f"tar-{samples}", fill).glob("*.tar")))
+    return sorted(map(str, _once(f"tar-{samples}-{shards}", fill).glob("*.tar")))

@@ -91,6 +91,13 @@ def test_plain_iteration_without_a_shuffle_leaves_torchs_generator_alone():
     assert torch.equal(before, torch.get_rng_state())
 
 
+def test_a_long_chain_of_filters():
+    pipe = fl.source(range(200))
+    for dropped in range(150):
+        pipe = pipe.filter(dropped.__ne__)
+    assert list(pipe) == run(pipe) == list(range(150, 200))
+
+
 def test_an_endless_cycle_of_nothing_ends():
     assert run(fl.source(range(5)).filter(lambda x: False).cycle()) == list(fl.source([]).cycle()) == []
 

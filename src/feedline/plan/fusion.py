@@ -24,42 +24,52 @@ def loop(items, fns, results, verdicts, failed):
     {names}, = fns
     for item in items:
         try:
-{steps}
+{body}
         except Exception as error:
-            stopped = error, (error.__traceback__.tb_lineno - 5) // 4, item
+            stopped = error, stage_of_line[error.__traceback__.tb_lineno], item
             break
-        {emit}
     else:
         return None
     {fail} failed(*stopped)
 """
-# Each step is four lines, so that a line number tells the stage at no cost.
-_MAP = "value = {fn}({value})\n\n\n"
-_FILTER = """\
-if (verdict := {fn}({value})) is not True:
-    if verdict is not False: raise not_boolean(verdict)
-    {drop}
-    continue"""
+_BODY_LINE = 5
+_MOST_FUSED = 32  # Each filter indents the rest, and Python allows 100 levels.
 
 
 @cache
 def _loop(filters: tuple[bool, ...], lazy: bool) -> Callable[..., Any]:
     """A function that returns `failed(...)` if a stage fails or, if `lazy`, a generator that raises it."""
-    names, steps, value = [f"fn{number}" for number in range(len(filters))], [], "item"
-    for name, is_filter in zip(names, filters, strict=True):
-        drop = "" if lazy else "verdicts.append(False)"
-        steps.append((_FILTER if is_filter else _MAP).format(fn=name, value=value, drop=drop))
-        value = value if is_filter else "value"
+    lines = list(_body(filters, lazy, 0, "item"))
     source = _LOOP.format(
-        names=", ".join(names),
-        steps=indent("\n".join(steps), " " * 12),
-        emit=f"yield {value}" if lazy else f"results.append({value})" + "; verdicts.append(True)" * any(filters),
+        names=", ".join(f"fn{number}" for number in range(len(filters))),
+        body=indent("\n".join(line for _, line in lines), " " * 12),
         fail="raise" if lazy else "return",
     )
-    scope: dict[str, Any] = {"not_boolean": _not_boolean}
+    # A line number tells which stage failed, at no cost to those that do not.
+    stage_of_line = {number: stage for number, (stage, _) in enumerate(lines, _BODY_LINE)}
+    scope: dict[str, Any] = {"not_boolean": _not_boolean, "stage_of_line": stage_of_line}
     exec(compile(source, "<fused stages>", "exec"), scope)
     loop: Callable[..., Any] = scope["loop"]
     return loop
+
+
+def _body(filters: tuple[bool, ...], lazy: bool, first: int, value: str) -> Iterator[tuple[int, str]]:
+    """The source lines for the stages from `first` on, each with its stage's number."""
+    for stage in range(first, len(filters)):
+        if filters[stage]:
+            yield stage, f"verdict = fn{stage}({value})"
+            yield stage, "if verdict is True:"
+            yield from ((number, f"    {line}") for number, line in _body(filters, lazy, stage + 1, value))
+            yield stage, "elif verdict is False: " + ("pass" if lazy else "verdicts.append(False)")
+            yield stage, "else: raise not_boolean(verdict)"
+            return
+        call, value = f"fn{stage}({value})", "value"
+        if stage + 1 < len(filters):
+            yield stage, f"value = {call}"
+        else:
+            value = call
+    keep = f"yield {value}" if lazy else f"results.append({value})" + "; verdicts.append(True)" * any(filters)
+    yield len(filters) - 1, keep
 
 
 def _not_boolean(result: Any) -> ValueError:
@@ -161,7 +171,8 @@ class Fused:
             if alone:
                 self._parts += [_Bulk(stage, stage.bulk) if stage.bulk else _Expansion(stage) for stage in run]
             else:
-                self._parts.append(_Loop(list(run)))
+                fusible = list(run)
+                self._parts += [_Loop(fusible[at : at + _MOST_FUSED]) for at in range(0, len(fusible), _MOST_FUSED)]
 
     def __call__(self, inputs: Items) -> Outcome:
         items, places, failure = as_values(inputs), None, None
