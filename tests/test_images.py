@@ -3,6 +3,8 @@
 import io
 import pickle
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -180,6 +182,14 @@ def test_image_folder_is_torchvisions(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(FileNotFoundError, match="empty"):
         fl.image_folder(tmp_path)
+
+
+def test_a_missing_extra_is_named():
+    script = (
+        "import sys; sys.modules.update(PIL=None, simplejpeg=None); import feedline as fl;"
+        "list(fl.source([[b'x']]).decode_image(0))"
+    )
+    assert "feedline[image]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
 
 
 def saved(array):
