@@ -10,8 +10,6 @@ import torch.utils.data
 from feedline.core.block import Array
 from feedline.core.slabs import SMALLEST_SLAB, empty_array, empty_tensor
 
-_NUMERIC_KINDS = "biufc"
-
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples' tensors, arrays and numbers, keeping their structure, exactly as torch does.
@@ -56,9 +54,13 @@ def _alike(batch: Sequence[Any]) -> bool:
     return all(type(item) is kind and item.shape == shape and item.dtype == dtype for item in batch)
 
 
+def fits_a_tensor(array: Array) -> bool:
+    return array.dtype.kind in "biufc" and array.dtype.isnative
+
+
 def _arrays(batch: Sequence[Array]) -> Any:
     first = batch[0]
-    if first.dtype.kind not in _NUMERIC_KINDS or not first.dtype.isnative:
+    if not fits_a_tensor(first):
         return _like_torch(batch)
     if first.nbytes * len(batch) >= SMALLEST_SLAB and _alike(batch):
         return torch.from_numpy(np.stack(batch, out=empty_array((len(batch), *first.shape), first.dtype)))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset
 
+from feedline.collate.default import fits_a_tensor
 from feedline.core.block import Array
 from feedline.core.slabs import empty_tensor
 
@@ -19,7 +20,7 @@ _WORTH_A_SLAB = 1 << 21
 
 def gather_for(data: Any) -> Gather | None:
     """The function that gives `default_collate([data[i] for i in indices])` at once, if `data` has one."""
-    if type(data) is np.ndarray and data.dtype.kind in "biufc" and data.dtype.isnative:
+    if type(data) is np.ndarray and fits_a_tensor(data):
         return _ArrayRows(data)
     if type(data) is torch.Tensor and data.layout == torch.strided and data.is_cpu and not data.requires_grad:
         return None if data.is_quantized or not data.ndim or not data.is_contiguous() else _TensorRows(data)

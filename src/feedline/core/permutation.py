@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -18,13 +17,9 @@ _HALF = np.uint64(32)
 class _Reused(threading.local):
     """Seeding a generator takes a tenth as long as making one."""
 
-    @cached_property
-    def bits(self) -> np.random.PCG64:
-        return np.random.PCG64(0)
-
-    @cached_property
-    def generator(self) -> np.random.RandomState:
-        return np.random.RandomState(self.bits)
+    def __init__(self) -> None:
+        self.bits = np.random.PCG64(0)
+        self.generator = np.random.RandomState(self.bits)
 
 
 _reused = _Reused()

@@ -29,6 +29,10 @@ def draw_seed() -> int:
     """A fresh seed: the running task's if there is one, else from torch's global generator."""
     if _task.seed is not None:
         return int(rng().integers(1 << 63))
+    return _draw_from_torch()
+
+
+def _draw_from_torch() -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
@@ -75,7 +79,7 @@ def drew_since(seed: int) -> bool:
 
 
 def _next_draws() -> tuple[float, float, int]:
-    return random.random(), np.random.random(), int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    return random.random(), np.random.random(), _draw_from_torch()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 A reservoir can hold an item for any time, so resuming one means rereading about B ln B items. Here the stream is
 cut into segments of B/4, and each item waits from 0 to 9 segments, short waits being likelier. That holds B items
-and mixes as well as a reservoir, but a resume rereads only the last ten segments.
+and mixes about as well as a reservoir, but a resume rereads only the last ten segments.
 """
 
 from collections import deque

@@ -37,6 +37,10 @@ class Plan:
     def one_to_one(self) -> bool:
         return all(stage.yields is Yields.RESULT for stage in self.stages)
 
+    @property
+    def expands(self) -> bool:
+        return any(stage.yields is Yields.EACH_RESULT for stage in self.stages)
+
     def named(self, step: str) -> "Plan":
         return replace(self, steps=(*self.steps, step))
 
@@ -51,8 +55,7 @@ class Plan:
         if not self.stages:
             return self
         node = Apply(self.node, self.stages, len(self.steps), self.batch_size, self.immutable_items)
-        expands = any(stage.yields is Yields.EACH_RESULT for stage in self.stages)
-        batch_size = None if expands else self.batch_size
+        batch_size = None if self.expands else self.batch_size
         jobs = (*self.jobs, node)
         return replace(self, node=node, stages=(), batch_size=batch_size, immutable_items=False, jobs=jobs)
 
@@ -76,9 +79,8 @@ class Plan:
 
     def shuffled(self, shuffling: Shuffling, window: Callable[[Node], Node], exact_window: bool) -> "Plan":
         """Add a shuffle. Unless the user sized its window, it moves above filters as well as maps."""
-        expands = any(stage.yields is Yields.EACH_RESULT for stage in self.stages)
         permuted = None if exact_window else self.node.permuted(shuffling)
         plan = replace(self, node=permuted or self.node.mixed(shuffling))
-        if exact_window or expands:
+        if exact_window or self.expands:
             return plan.blind(window)
         return plan if permuted else replace(plan, node=window(plan.node))
