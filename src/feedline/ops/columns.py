@@ -1,9 +1,10 @@
 """`input_col` and `output_col`: applying a function to part of an item."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 
@@ -15,6 +16,18 @@ def on_columns(fn: Callable[..., Any], input_col: Any) -> Callable[[Any], Any]:
 def into_column(fn: Callable[..., Any], input_col: Any, output_col: Any) -> Callable[[Any], Any]:
     """As `on_columns`, returning a copy of the item with the result in it."""
     return fn if input_col is None else _Writer(_Reader(fn, _listed(input_col)), output_col)
+
+
+def with_arguments(fn: Callable[..., Any], fn_args: Iterable[Any] | None, fn_kwargs: Mapping[str, Any] | None) -> Any:
+    """`fn`, given these arguments after the item's."""
+    if not callable(fn) or not (fn_args or fn_kwargs):
+        return fn
+    return _WithArguments(fn, *(fn_args or ()), **(fn_kwargs or {}))
+
+
+class _WithArguments(partial[Any]):
+    def __call__(self, /, *columns: Any, **_: Any) -> Any:
+        return self.func(*columns, *self.args, **self.keywords)
 
 
 def check_arity(fn: Callable[..., Any], input_col: Any) -> None:

@@ -3,19 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch.utils.data
-
-from feedline.collate import default_collate
 from feedline.core.pipe import T_co, functional_datapipe
 from feedline.ops.columns import check_arity, into_column, on_columns
 from feedline.plan.builtin import Each
-from feedline.plan.describe import function_name
+from feedline.plan.describe import label_of
 from feedline.plan.stage import Stage, Yields
-
-
-def _label(operator: str, fn: Callable[..., Any] | None, *columns: Any) -> str:
-    words = [function_name(fn)] if fn else []
-    return f"{operator}({', '.join(words + [repr(column) for column in columns if column is not None])})"
 
 
 @functional_datapipe("map")
@@ -43,7 +35,7 @@ class Mapper(Each[T_co]):
         self.fn, self.input_col, self.output_col = fn, input_col, output_col
 
     def _stage(self) -> Stage:
-        label = _label("map", self.fn, self.input_col, self.output_col)
+        label = label_of("map", self.fn, self.input_col, self.output_col)
         return Stage(label, into_column(self.fn, self.input_col, self.output_col))
 
 
@@ -61,7 +53,7 @@ class Filter(Each[T_co]):
         self.filter_fn, self.input_col = filter_fn, input_col
 
     def _stage(self) -> Stage:
-        label = _label("filter", self.filter_fn, self.input_col)
+        label = label_of("filter", self.filter_fn, self.input_col)
         return Stage(label, on_columns(self.filter_fn, self.input_col), Yields.ITEM_IF_TRUE)
 
 
@@ -83,32 +75,8 @@ class FlatMapper(Each[T_co]):
 
     def _stage(self) -> Stage:
         fn = on_columns(self.fn or _itself, self.input_col)
-        return Stage(_label("flatmap", self.fn, self.input_col), fn, Yields.EACH_RESULT)
+        return Stage(label_of("flatmap", self.fn, self.input_col), fn, Yields.EACH_RESULT)
 
 
 def _itself(*columns: Any) -> Any:
     return columns[0] if len(columns) == 1 else columns
-
-
-@functional_datapipe("collate")
-class Collator(Each[T_co]):
-    """Turn each batch into tensors as torch's `default_collate` does, or with your function. It does not batch.
-
-    >>> list(fl.source(range(4)).batch(2).collate())
-    [tensor([0, 1]), tensor([2, 3])]
-    """
-
-    def __init__(
-        self,
-        datapipe: Iterable[Any],
-        conversion: Callable[..., Any] | None = default_collate,
-        collate_fn: Callable[..., Any] | None = None,
-    ) -> None:
-        super().__init__(datapipe)
-        self.fn = collate_fn or conversion or default_collate
-        check_arity(self.fn, None)
-
-    def _stage(self) -> Stage:
-        if self.fn in (default_collate, torch.utils.data.default_collate):
-            return Stage("collate()", default_collate, random=False, light=True, collates=True)
-        return Stage(_label("collate", self.fn), self.fn)

@@ -34,3 +34,9 @@ def function_name(fn: Callable[..., Any]) -> str:
         if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(step.argval) in SCALARS:
             words.add(repr(step.argval))
     return f"<lambda {digest(word.encode() for word in sorted(words))[:4]}>"
+
+
+def label_of(operator: str, *arguments: Any) -> str:
+    """A step in words, such as `map(decode, 'jpg')`. Arguments that are None are left out."""
+    given = [argument for argument in arguments if argument is not None]
+    return f"{operator}({', '.join(function_name(part) if callable(part) else repr(part) for part in given)})"
