@@ -1,8 +1,36 @@
+"""What the examples in docstrings start from: the name `fl`, and a folder `data` of small files."""
+
+import io
+import lzma
+import tarfile
+import zipfile
+
 import pytest
 
 import feedline
 
+_FILES = {
+    "notes.txt": b"one\ntwo\n",
+    "cities.csv": b"city,country\nOslo,NO\nLima,PE\n",
+    "meta.json": b'{"classes": 2}',
+    "quiz.xz": lzma.compress(b"why?"),
+}
+_MEMBERS = {"cat.cls": b"3", "cat.txt": b"purrs"}
+
 
 @pytest.fixture(autouse=True)
-def _names_for_docstring_examples(doctest_namespace):
-    doctest_namespace["fl"] = feedline
+def _docstring_examples(request):
+    if not isinstance(request.node, pytest.DoctestItem):
+        return
+    request.getfixturevalue("doctest_namespace")["fl"] = feedline
+    data = request.getfixturevalue("tmp_path") / "data"
+    data.mkdir()
+    request.getfixturevalue("monkeypatch").chdir(data.parent)
+    for name, contents in _FILES.items():
+        (data / name).write_bytes(contents)
+    with tarfile.open(data / "pets.tar", "w") as tar, zipfile.ZipFile(data / "pets.zip", "w") as zip_file:
+        for name, contents in _MEMBERS.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(contents)
+            tar.addfile(header, io.BytesIO(contents))
+            zip_file.writestr(name, contents)

@@ -1,21 +1,30 @@
 """Fast data loading for PyTorch: the same batches for any worker count, and exact resume."""
 
+from feedline import datapipes
 from feedline.core.errors import DataError, StateError, WorkerError
-from feedline.core.pipe import DataChunk, IterDataPipe, functional_datapipe
+from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from feedline.core.seeds import rng
 from feedline.loader import Loader
 from feedline.ops.sources import files, image_folder, source
+from feedline.plan.scan import Place
+from feedline.plan.shapes import Resumable
+from feedline.storage.streams import janitor
 
 __all__ = [
     "DataChunk",
     "DataError",
     "IterDataPipe",
     "Loader",
+    "MapDataPipe",
+    "Place",
+    "Resumable",
     "StateError",
     "WorkerError",
+    "datapipes",
     "files",
     "functional_datapipe",
     "image_folder",
+    "janitor",
     "rng",
     "source",
 ]

@@ -11,14 +11,16 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import torch.distributed
 
 from feedline.core.block import After, State, as_values
-from feedline.core.seeds import derive, draw_seed
+from feedline.core.seeds import draw_seed
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
+from feedline.plan.context import DEFAULT_REPLICAS, Book, Context
 from feedline.plan.node import Apply
 from feedline.run import checkpoint
 from feedline.run.apply import ApplyJob
 from feedline.run.cores import usable_cores
 from feedline.run.driver import Epoch
+from feedline.run.expansion import ExpansionJob
 from feedline.run.processes import Processes
 from feedline.run.scheduler import Scheduler
 from feedline.run.threads import Threads
@@ -62,6 +64,7 @@ class Loader(Generic[T]):
         ordered: False hands batches over as they finish.
         timeout: Seconds to wait for a worker's result before raising TimeoutError.
         start_method: "fork" (the default on Linux), "forkserver" or "spawn" (the default elsewhere).
+        replicas: How many sharded copies to run of your own pipe, if a `sharding_filter` feeds it.
 
     >>> loader = fl.Loader(fl.source(range(6)).shuffle().batch(2), seed=0)
     >>> batches = iter(loader)
@@ -82,12 +85,18 @@ class Loader(Generic[T]):
         ordered: bool = True,
         timeout: float | None = None,
         start_method: str | None = None,
+        replicas: int = DEFAULT_REPLICAS,
     ) -> None:
         _check_arguments(workers, executor, timeout)
         self._pipe = source(pipe)
-        self._plan = plan = plan_of(self._pipe).computed()
-        self._applies = {node: ApplyJob.of(node) for node in plan.jobs if isinstance(node, Apply)}
-        jobs = [self._applies[job] if isinstance(job, Apply) else job for job in plan.jobs]
+        self._book = book = Book(replicas)
+        self._node = plan_of(self._pipe, Context(book, plain=False)).finished().node
+        self._applies = {
+            node: (ExpansionJob if node.unbounded else ApplyJob)(node.stages, node.batch_size)
+            for node in book.jobs
+            if isinstance(node, Apply)
+        }
+        jobs = [self._applies[job] if isinstance(job, Apply) else job for job in book.jobs]
         pool = Threads() if executor == "thread" else Processes(jobs, start_method)
         if workers == "auto":
             may_start = executor == "thread" or not multiprocessing.current_process().daemon
@@ -136,22 +145,22 @@ class Loader(Generic[T]):
         self._stop_at(self._epoch + 1, None)
 
     def _begin(self) -> _Pass:
-        plan = self._plan
-        run = Epoch(
-            derive(self._seed, self._epoch), self._scheduler, self._applies, None if self._ordered else plan.node
-        )
-        current = _Pass(run, self._resume_at, plan.opaque and plan.opaque.own_state())
-        current.blocks = plan.node.open(run, self._resume_at).blocks()
+        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, None if self._ordered else self._node)
+        current = _Pass(run, self._resume_at, self._own_states())
+        current.blocks = self._node.open(run, self._resume_at).blocks()
         self._pass, self._resume_at, self._data = current, None, None
         return current
+
+    def _own_states(self) -> State:
+        return [opaque.own_state() for opaque in self._book.opaques] or None
 
     def _stop_at(self, epoch: int, position: State) -> None:
         """End the pass in progress, and say where the next one starts."""
         if self._pass is not None:
             self._pass.abandon()
-            opaque = self._plan.opaque
-            if opaque is not None and opaque.stateful and opaque in self._pass.run.unfinished:
-                opaque.restore(self._pass.source_start)  # How far it was read ahead must not shape the next epoch.
+            for opaque, start in zip(self._book.opaques, self._pass.source_start or (), strict=False):
+                if opaque in self._pass.run.unfinished:
+                    opaque.restore(start)  # How far it was read ahead must not shape the next epoch.
         self._pass, self._epoch, self._resume_at = None, epoch, position
 
     def set_epoch(self, epoch: int) -> None:
@@ -161,20 +170,20 @@ class Loader(Generic[T]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as small plain data."""
-        current, opaque = self._pass, self._plan.opaque
+        current = self._pass
         position = current.position() if current else deepcopy(self._resume_at)
-        own_state = deepcopy(current.source_start) if current else opaque and opaque.own_state()
-        self._data = self._data or self._plan.data()
+        own_state = deepcopy(current.source_start) if current else self._own_states()
+        self._data = self._data or self._book.data()
         place = checkpoint.Place(self._seed, self._epoch, position, own_state)
-        return checkpoint.save(place, self._plan.steps, self._data)
+        return checkpoint.save(place, self._book.steps, self._data)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass continue from `state`. One from another pipeline or other data is a `StateError`."""
-        place = checkpoint.load(state, self._plan.steps, self._plan.data())
+        place = checkpoint.load(state, self._book.steps, self._book.data())
         self._stop_at(place.epoch, deepcopy(place.position))
         self._seed, self._data = place.seed, None
-        if self._plan.opaque is not None and place.source is not None:
-            self._plan.opaque.restore(place.source)
+        for opaque, own_state in zip(self._book.opaques, place.source or (), strict=False):
+            opaque.restore(own_state)
 
     def close(self) -> None:
         """Stop the workers. The position is kept: iterating again starts new ones, and goes on from there."""

@@ -11,7 +11,7 @@ import torch
 from feedline.collate.default import default_collate, fits_a_tensor
 from feedline.collate.fields import POSITIONAL, FieldError, fields_of, require_fields
 from feedline.collate.ragged import Pad, innermost, padded
-from feedline.collate.words import in_words
+from feedline.plan.describe import in_words
 
 Padding = float | Pad | Callable[[list[Any]], Any] | Mapping[Any, Any] | Sequence[Any]
 

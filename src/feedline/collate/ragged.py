@@ -18,6 +18,7 @@ from feedline.collate.fields import FieldError
 from feedline.collate.filling import copied, fastest, filled, joined, scattered
 from feedline.core.block import Array
 from feedline.core.slabs import empty_array
+from feedline.plan.describe import in_words
 
 _ARRAYS = (torch.Tensor, np.ndarray)
 _LISTS = (list, tuple)
@@ -57,6 +58,11 @@ class Pad:
             raise ValueError("multiple_of must be positive, and length a multiple of it")
         if not isinstance(self.dtype, torch.dtype | None):
             raise TypeError(f"dtype must be one of torch's, not {self.dtype!r}")
+
+    def in_words(self) -> str:
+        usual = vars(Pad(self.value))
+        options = [f"{name}={in_words(part)}" for name, part in vars(self).items() if part is not usual[name]]
+        return f"Pad({', '.join([repr(self.value), *options])})" if options else repr(self.value)
 
 
 def innermost(samples: Sequence[Any]) -> tuple[Any, int]:

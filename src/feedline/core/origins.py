@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,17 @@ _ROOM = 1 << 38
 _NAMED_IN_A_BATCH = 3
 
 
+class BatchEnding(NamedTuple):
+    """A batch's origin in plain iteration, where noting each item's would cost more than batching it."""
+
+    last: Any
+
+
 class Origins:
-    """Gives each source and file a range of numbers. A batch's origin is the array of its items' origins."""
+    """Gives each source and file a range of numbers. A batch's origin is the array of its items' origins.
+
+    An origin may also be words, where no number is known.
+    """
 
     def __init__(self) -> None:
         self._bases: dict[Hashable, int] = {}
@@ -27,6 +36,10 @@ class Origins:
         return self._bases[key]
 
     def name(self, origin: Any) -> str:
+        if isinstance(origin, str):
+            return origin
+        if isinstance(origin, BatchEnding):
+            return f"the batch that ends with {self.name(origin.last)}"
         if isinstance(origin, np.ndarray):
             names = [self.name(part) for part in origin[:_NAMED_IN_A_BATCH]]
             return f"the batch of [{', '.join(names)}{', ...' * (len(origin) > len(names))}]"

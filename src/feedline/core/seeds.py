@@ -2,13 +2,16 @@
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
+from itertools import chain, count, islice, repeat, starmap
 from typing import Any
 
 import numpy as np
 import torch
+
+_UNIFORMS_A_SEED = 4096
 
 
 class _Task(threading.local):
@@ -53,6 +56,18 @@ def rng() -> np.random.Generator:
     return _task.generator
 
 
+def in_task() -> bool:
+    """Whether a loader is running this code, with seeded generators."""
+    return _task.seed is not None
+
+
+def uniforms(seed: int, start: int) -> Iterator[float]:
+    """An endless stream of numbers in [0, 1), from its `start`-th on."""
+    first, skipped = divmod(start, _UNIFORMS_A_SEED)
+    runs = (starmap(random.Random(derive(seed, run)).random, repeat((), _UNIFORMS_A_SEED)) for run in count(first))
+    return islice(chain.from_iterable(runs), skipped, None)
+
+
 def leave_globals_alone() -> None:
     """Make this thread's tasks seed only `rng()`, as the global generators are shared with other threads."""
     _task.seeds_globals = False
@@ -82,21 +97,33 @@ def _next_draws() -> tuple[float, float, int]:
     return random.random(), np.random.random(), _draw_from_torch()
 
 
-@contextmanager
-def borrowed_generators(seeds_globals: bool = True) -> Iterator[None]:
-    """Let tasks run in the trainer's thread, and leave its generators as they were."""
-    outer = (_task.seed, _task.generator, _task.seeds_globals)
-    _task.seeds_globals = seeds_globals = seeds_globals and _task.seeds_globals
+def saved_generators() -> Callable[[], None]:
+    """The function that puts this thread's generators back as they now are."""
+    seed, generator, seeds_globals = _task.seed, _task.generator, _task.seeds_globals
     if seeds_globals:
         python_state, torch_state = random.getstate(), torch.default_generator.get_state()
         numpy_state: Any = np.random.get_state(legacy=False)
-    try:
-        yield
-    finally:
-        _task.seed, _task.generator, _task.seeds_globals = outer
+
+    def restore() -> None:
+        _task.seed, _task.generator = seed, generator
         if seeds_globals:
             random.setstate(python_state)
             torch.default_generator.set_state(torch_state)
             if numpy_state["bit_generator"] == "MT19937":
                 numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()  # Loads 10x faster than an array.
             np.random.set_state(numpy_state)
+
+    return restore
+
+
+@contextmanager
+def borrowed_generators(seeds_globals: bool = True) -> Iterator[None]:
+    """Let tasks run in the trainer's thread, and leave its generators as they were."""
+    outer = _task.seeds_globals
+    _task.seeds_globals = seeds_globals and outer
+    restore = saved_generators()
+    try:
+        yield
+    finally:
+        restore()
+        _task.seeds_globals = outer

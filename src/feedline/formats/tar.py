@@ -36,6 +36,14 @@ for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), 
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03": "zip"}
 
 
+class TarError(DataError, tarfile.ReadError):
+    pass
+
+
+class UnusualTar(TarError):
+    """The archive is sound, but only `tarfile` can read it."""
+
+
 class Extent(NamedTuple):
     """Where a large member's bytes lie."""
 
@@ -52,6 +60,10 @@ class Members(NamedTuple):
     """Where reading must start to find each one."""
     loaded: bool
     """No content is an Extent."""
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for magic, name in _COMPRESSED.items() if head.startswith(magic)), None)
 
 
 def read_members(file: LocalFile, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
@@ -127,7 +139,8 @@ class _Scanner:
                     unreadable[index] = True
         if unreadable.any():
             name = names[int(unreadable.argmax())]
-            raise self._error(f"stores member {name!r} as a sparse, split or oversize (8 GiB) entry: pack it plainly")
+            problem = f"stores member {name!r} as a sparse, split or oversize (8 GiB) entry: pack it plainly"
+            raise UnusualTar(f"{self._file.path} {problem}")
 
     def _metadata(self, flag: int, content: bytes | Extent, offset: int) -> dict[bytes, bytes]:
         if isinstance(content, Extent):
@@ -163,10 +176,8 @@ class _Scanner:
 
     def _damage(self, offset: int) -> DataError:
         if offset == 0:
-            head = self._opened.read(0, 8)
-            for magic, name in _COMPRESSED.items():
-                if head.startswith(magic):
-                    return self._error(f"is {name}-compressed, and only plain tar files can be read")
+            if name := compression_of(self._opened.read(0, 8)):
+                return self._error(f"is {name}-compressed, and only plain tar files can be read")
             return self._error("is not a tar file, or its first header is damaged")
         if offset + BLOCK > self._file.size:
             return self._error(f"is cut short: it ends in the header at byte {offset}{self._after()}")
@@ -176,7 +187,7 @@ class _Scanner:
         return "" if self._last_name is None else f", after member {self._last_name!r}"
 
     def _error(self, problem: str) -> DataError:
-        return DataError(f"{self._file.path} {problem}")
+        return TarError(f"{self._file.path} {problem}")
 
 
 def _follow(file: LocalFile, link: str) -> bytes | Extent:
@@ -186,7 +197,7 @@ def _follow(file: LocalFile, link: str) -> bytes | Extent:
         if isinstance(entry, str):
             entry = entries.get(posixpath.normpath(entry))
     if not isinstance(entry, Extent):
-        raise DataError(f"{file.path}: member {link!r} is a link to nothing in the archive; pack it with tar -h")
+        raise UnusualTar(f"{file.path}: member {link!r} is a link to nothing in the archive; pack it with tar -h")
     return entry
 
 
@@ -203,5 +214,5 @@ def _directory(file: LocalFile) -> dict[str, str | Extent]:
                 elif member.islnk() or member.issym():
                     entries[name] = posixpath.join(posixpath.dirname(name) * member.issym(), member.linkname)
     except tarfile.TarError as error:
-        raise DataError(f"{file.path} is damaged: {error}") from error
+        raise TarError(f"{file.path} is damaged: {error}") from error
     return entries

@@ -65,7 +65,7 @@ def _add_each(
     for index in range(start, len(names)):
         name = names[index]
         if (parts := _split(name)) is None:
-            _check_ignorable(file, name)
+            check_ignorable(file.path, name)
             continue
         key, field = parts[0], parts[1].lower()
         if not samples or samples[-1]["__key__"] != key:
@@ -102,10 +102,10 @@ def _add_uniform(samples: list[Sample], names: list[str], contents: list[Any]) -
     return stop
 
 
-def _check_ignorable(file: LocalFile, name: str) -> None:
+def check_ignorable(source: str, name: str) -> None:
     """Hidden files are an operating system's notes (`._photo.jpg`, `.DS_Store`); anything else could be data."""
     if not posixpath.basename(name).startswith(".") and not name.endswith("/"):
-        raise DataError(f"{file.path}: member {name!r} has no extension, so it is no field of any sample")
+        raise DataError(f"{source}: member {name!r} has no extension, so it is no field of any sample")
 
 
 def _check_adjacent(file: LocalFile, samples: list[Sample]) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 from feedline.collate import PadCollate, Padding, default_collate
 from feedline.collate.choosing import faster, find, missing_opts
 from feedline.collate.conversion import Conversion
-from feedline.collate.words import in_words
 from feedline.core.pipe import T_co, functional_datapipe
 from feedline.ops.columns import with_arguments
 from feedline.plan.builtin import Each
+from feedline.plan.describe import in_words
 from feedline.plan.stage import Stage
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -14,18 +15,19 @@ import torch
 
 from feedline.core.block import Array
 from feedline.core.errors import DataError
-from feedline.core.pipe import functional_datapipe
+from feedline.core.pipe import addition
 from feedline.core.seeds import rng
 from feedline.core.slabs import empty_array
 from feedline.formats.image import Box, decode_region, whole
 from feedline.plan.builtin import Each
 from feedline.plan.stage import Stage
+from feedline.storage.streams import StreamWrapper, read_all
 
 _AREAS, _RATIOS, _ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10
 _UINT8, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 
 
-@functional_datapipe("decode_image")
+@addition("decode_image")
 class ImageDecoder(Each[Any]):
     """Replace the bytes under `key` with an RGB `uint8` tensor of shape (3, height, width).
 
@@ -55,10 +57,10 @@ class ImageDecoder(Each[Any]):
         shape = None if size is None else _pair(size)
         mean_std = None if normalize is None else _per_channel(normalize)
         self.key = key
-        self.transform = _ToTensor(shape, crop, flip, mean_std, apply_exif_orientation)
+        self.to_tensor = _ToTensor(shape, crop, flip, mean_std, apply_exif_orientation)
 
     def _stage(self) -> Stage:
-        transform = self.transform
+        transform = self.to_tensor
         options = "".join(f", {name}={getattr(transform, name)!r}" for name in _OPTIONS if getattr(transform, name))
         random = transform.flip or transform.crop == "random"
         return Stage(f"decode_image({self.key!r}{options})", partial(_decode_key, self.key, transform), random=random)
@@ -83,10 +85,11 @@ def _per_channel(normalize: tuple[Any, Any]) -> tuple[tuple[float, ...], ...]:
 def _decode_key(key: Any, decoder: Callable[[bytes], Any], sample: Any) -> Any:
     if isinstance(sample, dict) and key not in sample:
         raise DataError(f"it has no field {key!r}, only {list(sample)}")
-    if not isinstance(sample[key], bytes | bytearray | memoryview):
-        raise TypeError(f"decode_image needs bytes in field {key!r}, not {type(sample[key]).__name__}")
     decoded = list(sample) if isinstance(sample, tuple) else copy(sample)
-    decoded[key] = _decode_field(sample, key, decoder)
+    decoded[key] = read_all(sample[key])
+    if not isinstance(decoded[key], bytes | bytearray | memoryview):
+        raise TypeError(f"decode_image needs bytes in field {key!r}, not {type(decoded[key]).__name__}")
+    decoded[key] = _decode_field(decoded, key, decoder)
     return tuple(decoded) if isinstance(sample, tuple) else decoded
 
 
@@ -95,7 +98,7 @@ def _decode_field(sample: Any, key: Any, decoder: Callable[[bytes], Any]) -> Any
         return decoder(bytes(sample[key]))
     except (ValueError, EOFError, RecursionError) as error:
         is_member = isinstance(sample, dict) and "__key__" in sample
-        name = f"member '{sample['__key__']}.{key}'" if is_member else f"field {key!r}"
+        name = f"member '{sample['__key__']}.{str(key).lstrip('.')}'" if is_member else f"field {key!r}"
         raise DataError(f"cannot decode {name}: {error}") from error
 
 
@@ -155,9 +158,9 @@ def _centred(height: int, width: int, ratio: float) -> Box:
     return Box((height - rows) // 2, (width - columns) // 2, rows, columns)
 
 
-@functional_datapipe("decode")
-class Decoder(Each[dict[str, Any]]):
-    """Decode each `bytes` field of a dict by its extension. Unknown ones stay bytes, and nothing is ever unpickled.
+@addition("decode")
+class Decoder(Each[Any]):
+    """Decode a dict's `bytes` fields, or a `(name, stream)` pair, by extension. Others stay bytes, never unpickled.
 
     `txt`, `text` and `transcript` become `str`; `cls`, `cls2`, `class`, `label`, `index`, `inx`, `id` and `count`
     become `int`; `json` its value; `npy` an array; images a tensor, as from `decode_image`.
@@ -166,38 +169,43 @@ class Decoder(Each[dict[str, Any]]):
     [{'cls': 3, 'meta.json': [1], 'pkl': b'...'}]
     """
 
-    def __init__(self, datapipe: Iterable[dict[str, Any]]) -> None:
+    def __init__(self, datapipe: Iterable[Any]) -> None:
         super().__init__(datapipe)
 
     def _stage(self) -> Stage:
         return Stage("decode()", _decode_fields, random=False)
 
 
-def _decode_fields(sample: dict[str, Any]) -> dict[str, Any]:
+def _decode_fields(sample: Any) -> Any:
+    if isinstance(sample, tuple) and len(sample) == 2:
+        name, data = sample[0], read_all(sample[1])
+        return name, _decode_fields({name: data})[name] if "." in os.path.basename(name) else data
     if not isinstance(sample, dict):
-        raise TypeError(f"decode() needs dicts, not {type(sample).__name__}")
+        raise TypeError(f"decode() needs dicts or (name, stream) pairs, not {type(sample).__name__}")
     decoded = sample.copy()
     for key, value in sample.items():
+        if isinstance(value, StreamWrapper):
+            value = decoded[key] = read_all(value)
         if isinstance(value, bytes) and (decoder := _decoder_for(key)):
-            decoded[key] = _decode_field(sample, key, decoder)
+            decoded[key] = _decode_field(decoded, key, decoder)
     return decoded
 
 
-def _load_text(data: bytes) -> str:
+def load_text(data: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
 
 
-def _load_array(data: bytes) -> Array:
+def load_array(data: bytes) -> Array:
     array: Array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     return array
 
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(["txt", "text", "transcript"], _load_text),
+    **dict.fromkeys(["txt", "text", "transcript"], load_text),
     **dict.fromkeys(["cls", "cls2", "class", "label", "index", "inx", "id", "count"], int),
     **dict.fromkeys(["jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff", "gif", "image"], _ToTensor()),
     "json": json.loads,
-    "npy": _load_array,
+    "npy": load_array,
 }
 
 

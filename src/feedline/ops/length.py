@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice, repeat
 from typing import Any
 
 from feedline.core.block import After, Block, State
@@ -13,6 +13,8 @@ from feedline.core.pipe import T_co, functional_datapipe
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.planner import Plan
+from feedline.plan.scan import Place
+from feedline.plan.shapes import Resumable
 
 
 @functional_datapipe("header")
@@ -72,6 +74,8 @@ class Cycler(Operator[T_co]):
     >>> list(fl.source("ab").cycle(2))
     ['a', 'b', 'a', 'b']
     """
+
+    _local = True
 
     def __init__(self, source_datapipe: Iterable[T_co], count: int | None = None) -> None:
         super().__init__(source_datapipe)
@@ -134,3 +138,57 @@ class _Laps(Node):
                     return
 
         return ItemCursor(items(cursor), lambda: cursor.origin())
+
+
+@functional_datapipe("repeat")
+class Repeater(Resumable[T_co]):
+    """Each item `times` times in a row: the same object, not a copy.
+
+    >>> list(fl.source("ab").repeat(2))
+    ['a', 'a', 'b', 'b']
+    """
+
+    _local, _runs_users_code, _passes_items_on = True, False, True
+
+    def __init__(self, source_datapipe: Iterable[T_co], times: int) -> None:
+        super().__init__(source_datapipe)
+        if times <= 1:
+            raise ValueError(f"times must be more than 1, not {times}")
+        self.times = times
+
+    def _describe(self) -> str:
+        return f"repeat({self.times})"
+
+    def generate(self, place: Place, items: Iterator[T_co]) -> Iterable[T_co]:
+        place.busy = lambda: place.emitted % self.times
+        return chain.from_iterable(map(repeat, items, repeat(self.times)))
+
+    def _size(self) -> float | None:
+        size = size_of(self.datapipes[0])
+        return size and size * self.times
+
+
+@functional_datapipe("set_length")
+class LengthSetter(Operator[T_co]):
+    """Declare a length, which is not checked.
+
+    >>> len(fl.source(range(9)).filter(bool).set_length(8))
+    8
+    """
+
+    _local = True
+
+    def __init__(self, source_datapipe: Iterable[T_co], length: int) -> None:
+        super().__init__(source_datapipe)
+        if length < 0:
+            raise AssertionError(f"length must not be negative, not {length}")
+        self.length = length
+
+    def _describe(self) -> str:
+        return "set_length()"
+
+    def _extend(self, plan: Plan) -> Plan:
+        return plan
+
+    def _size(self) -> float | None:
+        return self.length

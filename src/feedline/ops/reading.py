@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.block import Block, State, as_values, join, no_position
 from feedline.core.cursor import BlockCursor, Cursor, Mark
-from feedline.core.pipe import functional_datapipe
+from feedline.core.pipe import addition
 from feedline.formats import webdataset
 from feedline.ops.shuffling import DEFAULT_WINDOW
 from feedline.ops.window import Window
@@ -28,12 +28,14 @@ ReadSplit = Callable[[LocalFile, int, int], tuple[list[Any], int | None]]
 """(file, offset, until) to the samples that start in that range, and the next one's offset or None."""
 
 
-@functional_datapipe("read_webdataset")
+@addition("read_webdataset")
 class WebDatasetReader(Operator[dict[str, Any]]):
     """Tar shards to `{"__key__": "cat/01", "jpg": bytes, "cls": bytes}` for members `cat/01.jpg` and `cat/01.cls`.
 
     A field is named by what follows the first dot of the member's base name, in lower case.
     """
+
+    _local = True
 
     def __init__(self, datapipe: Iterable[Any]) -> None:
         super().__init__(datapipe)
@@ -45,14 +47,11 @@ class WebDatasetReader(Operator[dict[str, Any]]):
         plan, job, files = plan.computed(), _Read(self._describe(), webdataset.read_samples), size_of(self.datapipe)
         # Equal groups of 16 to 31 files, so that no file is left to be read alone at the end.
         lanes = _LANES if not files or files == math.inf else math.ceil(files / max(1, files // _LANES))
-        return replace(
-            plan,
-            node=_Splits(plan.node, job, lanes),
-            stages=(Stage(job.label, webdataset.load, random=False, bulk=webdataset.load_all),),
-            batch_size=None,
-            immutable_items=False,
-            jobs=(*plan.jobs, job),
-            reads_files=True,
+        plan.context.book.jobs.append(job)
+        plan.context.book.reads_files = True
+        stage = Stage(job.label, webdataset.load, random=False, bulk=webdataset.load_all)
+        return plan._replace(
+            node=_Splits(plan.node, job, lanes), stages=(stage,), batch_size=None, immutable_items=False
         )
 
 

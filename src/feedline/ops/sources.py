@@ -3,25 +3,28 @@
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from operator import add
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from feedline.collate.gather import gather_for
 from feedline.core.block import Array, Block, Items, State
 from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.permutation import keyed_order
-from feedline.core.pipe import IterDataPipe, T_co
-from feedline.plan.builtin import Builtin, plan_of, size_of
+from feedline.core.pipe import IterDataPipe, T, T_co
+from feedline.plan.builtin import Builtin, Seeded, plan_of, size_of
+from feedline.plan.context import Context
 from feedline.plan.describe import SCALARS, digest, spread
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
-from feedline.storage.listing import Paths, Pattern, find_files
+from feedline.storage.listing import Paths, Pattern, find_files, reraise
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 15
 _HELD_IN_THE_DRIVER = (list, tuple, range, str, Paths)
@@ -37,6 +40,7 @@ class Indexed(Node):
     namer: Callable[[int], str]
     limit: int | None = None
     shuffling: Shuffling | None = None
+    copies: bool = False
 
     def permuted(self, shuffling: Shuffling) -> Node | None:
         return replace(self, shuffling=shuffling)
@@ -51,13 +55,14 @@ class Indexed(Node):
         size = len(self.data) if self.limit is None else min(self.limit, len(self.data))
         base = run.origins.reserve(id(self.data), self.namer, size)
         order = self.shuffling and keyed_order(size, self.shuffling.seed(run))
-        count = _FIRST_BLOCK
+        count, memo = _FIRST_BLOCK, dict[int, Any]()
         while start < size:
             stop = min(start + count, size)
             indices = np.arange(start, stop, dtype=np.int64)
             if order:
                 indices = order(indices)
-            yield Block(self._items(indices, start, stop), indices + base, partial(add, start + 1))
+            items = self._items(indices, start, stop)
+            yield Block(_copied(items, memo) if self.copies else items, indices + base, partial(add, start + 1))
             start, count = stop, min(4 * count, _LARGEST_BLOCK)
 
     def _items(self, indices: Array, start: int, stop: int) -> Items:
@@ -69,31 +74,50 @@ class Indexed(Node):
         return data[start:stop] if isinstance(data, list | range) else list(data[start:stop])
 
 
-class Source(Builtin[T_co]):
+def _copied(items: Any, memo: dict[int, Any]) -> list[Any]:
+    """A deep copy, many times faster than `deepcopy` for scalars and for rows of them."""
+    kinds = set(map(type, items))
+    if kinds <= SCALARS:
+        return list(items)
+    if kinds in ({dict}, {list}, {tuple}):
+        values = chain.from_iterable(map(dict.values, items) if dict in kinds else items)
+        if SCALARS.issuperset(map(type, values)):
+            return list(map(kinds.pop(), items))
+    return deepcopy(list(items), memo)
+
+
+class Source(Seeded, Builtin[T_co]):
+    """Its `set_seed` only lets torch's DataLoader give every worker and rank the same seed."""
+
+    _data_attributes = ("data",)
+
     def __init__(self, data: Any) -> None:
         self.data = data
 
-    def _indexable(self) -> bool:
-        data = self.data
-        by_index = isinstance(data, Sized) and hasattr(data, "__getitem__")
-        return by_index and not isinstance(data, IterableDataset | Mapping)
-
-    def _plan(self) -> Plan:
-        data, name = self.data, type(self.data).__name__
-        if not self._indexable():
-            return plan_of(data)
-        held = type(data) in _HELD_IN_THE_DRIVER
-        namer = data.paths.__getitem__ if isinstance(data, _ImageFolder) else partial("sample {1} of {0}".format, name)
-        return Plan(
-            Indexed(data, namer),
-            steps=("source",),
-            describe_data=partial(_fingerprint, data),
-            stages=() if held else (_fetch(data),),
-            immutable_items=type(data) not in (list, tuple),
-        )
+    def _plan(self, context: Context) -> Plan:
+        context.book.seeded.append(self)
+        if not is_indexable(self.data):
+            return plan_of(self.data, context)
+        return indexed_plan(self.data, context)
 
     def _size(self) -> float | None:
         return size_of(self.data)
+
+
+def is_indexable(data: Any) -> bool:
+    by_index = isinstance(data, Sized) and hasattr(data, "__getitem__")
+    return by_index and not isinstance(data, IterableDataset | Mapping)
+
+
+def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
+    """With `copies`, whatever is done to the items leaves `data` as it was."""
+    name, held = type(data).__name__, type(data) in _HELD_IN_THE_DRIVER
+    namer = data.paths.__getitem__ if isinstance(data, _ImageFolder) else partial("sample {1} of {0}".format, name)
+    context.book.steps.append("source")
+    context.book.sources.append(partial(_fingerprint, data))
+    stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
+    mutable = type(data) in (list, tuple)
+    return Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
 
 
 def _fetch(data: Any) -> Stage:
@@ -128,6 +152,10 @@ def _is_file(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) and os.path.isfile(item)
 
 
+@overload
+def source(data: Iterable[T] | Dataset[T]) -> IterDataPipe[T]: ...
+@overload
+def source(data: Any) -> IterDataPipe[Any]: ...
 def source(data: Any) -> IterDataPipe[Any]:
     """A pipe over a sequence, a map-style `Dataset`, an `IterableDataset` or any re-iterable. Never copies.
 
@@ -140,7 +168,7 @@ def source(data: Any) -> IterDataPipe[Any]:
             f"A {type(data).__name__} can be read only once, so a second epoch would be empty: "
             "pass a list, or an object whose __iter__ starts afresh"
         )
-    if not pipe._indexable() and not isinstance(data, Iterable):
+    if not is_indexable(data) and not isinstance(data, Iterable):
         raise TypeError(f"fl.source needs __len__ and __getitem__, or __iter__; {type(data).__name__} has neither")
     if isinstance(data, set | frozenset):
         raise TypeError("A set's order differs between processes, so it cannot be resumed: pass sorted(...)")
@@ -167,7 +195,7 @@ class _ImageFolder:
             folder = os.path.join(root, name)
             found = [
                 os.path.join(parent, file)
-                for parent, _, names in sorted(os.walk(folder, onerror=_raise, followlinks=True))
+                for parent, _, names in sorted(os.walk(folder, onerror=reraise, followlinks=True))
                 for file in sorted(names)
                 if file.lower().endswith(_IMAGE_EXTENSIONS) and not file.startswith("._")
             ]
@@ -184,10 +212,6 @@ class _ImageFolder:
         path = self.paths[index]
         with open(path, "rb", buffering=0) as file:
             return {"image": file.read(), "label": bisect_right(self._ends, index), "path": path}
-
-
-def _raise(error: OSError) -> None:
-    raise error
 
 
 class ImageFolder(Source[dict[str, Any]]):

@@ -18,6 +18,9 @@ class Failure(Exception):
 
     @classmethod
     def of(cls, error: Exception, stage: str, item: Any, index: int) -> "Failure":
+        if isinstance(error, Relabelled):
+            failure: Failure = error.args[0]
+            return failure.at(index)
         if isinstance(error, Failure):
             return cls(error.error, error.stage, error.item, (index, *error.path))
         return cls(error, stage, _identify(item), (index,))
@@ -36,9 +39,15 @@ class Failure(Exception):
         return self.error
 
 
+class Relabelled(Exception):
+    """Carries the Failure of a stage that ran inside another, on the same item."""
+
+
 def _identify(item: Any) -> str:
     if isinstance(item, dict) and isinstance(item.get("__key__"), str):
         return f" (key {item['__key__']!r})"
+    if type(item) is tuple and len(item) == 2 and hasattr(type(item[1]), "read"):
+        item = item[0]
     if isinstance(item, str):
         abbreviate = reprlib.Repr()
         abbreviate.maxstring = 200

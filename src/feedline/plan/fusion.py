@@ -5,7 +5,7 @@ function does. Each item goes all the way through before the next starts, so onl
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, groupby
 from textwrap import indent
@@ -16,7 +16,7 @@ import numpy as np
 from feedline.core.block import Array, Items, as_values
 from feedline.core.cursor import Cursor, ItemCursor
 from feedline.core.origins import Origins
-from feedline.plan.failure import Failure
+from feedline.plan.failure import Failure, Relabelled
 from feedline.plan.stage import Stage, Yields
 
 _LOOP = """\
@@ -76,6 +76,12 @@ def _not_boolean(result: Any) -> ValueError:
     return ValueError(f"A filter's function must return True or False, not {type(result).__name__}: wrap it in bool()")
 
 
+def checked_verdict(result: Any) -> bool:
+    if not isinstance(result, bool):
+        raise _not_boolean(result)
+    return result
+
+
 class Outcome(NamedTuple):
     """What stages made of a list of items, up to the first failure."""
 
@@ -128,7 +134,7 @@ class _Bulk:
         except Exception as error:
             outcome = Outcome([], None, Failure.of(error, self.stage.label, items[0], 0))
         if len(items) > 1:  # Find the culprit.
-            singly = _Loop([replace(self.stage, fn=lambda item: self.bulk([item])[0])])(items)
+            singly = _Loop([self.stage._replace(fn=lambda item: self.bulk([item])[0])])(items)
             return singly if singly.failure else outcome
         return outcome
 
@@ -144,7 +150,7 @@ class _Expansion:
 
     def __call__(self, items: Sequence[Any]) -> Outcome:
         fn = self.stage.fn
-        groups, _, failure = _Loop([replace(self.stage, fn=lambda item: list(fn(item)))])(items)
+        groups, _, failure = _Loop([self.stage._replace(fn=lambda item: list(fn(item)))])(items)
         return Outcome(
             list(chain.from_iterable(groups)), np.arange(len(groups)).repeat(list(map(len, groups))), failure
         )
@@ -185,10 +191,13 @@ class Fused:
             places = kept
         return Outcome(items if isinstance(items, list) else list(items), places, failure)
 
-    def lazily(self, upstream: Cursor, origins: Origins) -> Cursor:
-        items = iter(upstream)
+    def over(self, items: Iterator[Any], explain: Explain) -> Iterator[Any]:
         for part in self._parts:
-            items = part.lazily(items, lambda failure: failure.explained(upstream.origin(), origins))
+            items = part.lazily(items, explain)
+        return items
+
+    def lazily(self, upstream: Cursor, origins: Origins) -> Cursor:
+        items = self.over(iter(upstream), lambda failure: failure.explained(upstream.origin(), origins))
         return ItemCursor(items, upstream.origin)
 
 
@@ -213,3 +222,21 @@ def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any
         light=all(stage.light for stage in stages) and plain_wrap,
         gather=stages[0].gather if len(stages) == 1 and plain_wrap else None,
     )
+
+
+@dataclass(frozen=True)
+class _Composed:
+    stages: tuple[Stage, ...]
+
+    def __call__(self, item: Any) -> Any:
+        try:
+            for stage in self.stages:
+                item = stage.fn(item)
+        except Exception as error:
+            raise Relabelled(Failure.of(error, stage.label, item, 0)) from None
+        return item
+
+
+def composed(stages: Sequence[Stage]) -> Callable[[Any], Any]:
+    """One-to-one stages as one function."""
+    return _Composed(tuple(stages))

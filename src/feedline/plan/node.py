@@ -1,9 +1,9 @@
 """Nodes: the order-dependent steps of a pipeline, which run once, in the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class Job(ABC):
     """It may draw random numbers or run a user's code."""
     light = False
     """It always runs in the driver."""
+    costly = False
+    """It never runs in the driver if there may be workers."""
 
     @abstractmethod
     def __call__(self, *args: Any) -> Any: ...
@@ -39,10 +41,12 @@ class Shuffling:
 
     step: int
     fixed_seed: int | None = None
+    every_lap: bool = True
+    """Each lap of a `cycle` has other numbers."""
 
     def seed(self, run: "Run", *parts: int | str) -> int:
-        base = self.fixed_seed if run.plain and self.fixed_seed is not None else run.seed()
-        return derive(base, *run.laps, self.step, *parts)
+        base = run.seed() if self.fixed_seed is None else self.fixed_seed
+        return derive(base, *(run.laps if self.every_lap else ()), self.step, *parts)
 
 
 class Node(ABC):
@@ -76,6 +80,10 @@ class Apply(Node):
     """Samples in each input, if the inputs are batches."""
     immutable_inputs: bool
 
+    @property
+    def unbounded(self) -> bool:
+        return any(stage.unbounded for stage in self.stages)
+
     def open(self, run: "Run", state: State) -> Cursor:
         return run.apply(self, state)
 
@@ -91,6 +99,8 @@ class Run:
         self.laps: tuple[int, ...] = ()
         self.unfinished: set[Node] = set()
         """Opaque sources that were opened and not read to their end."""
+        self.shared: dict[Hashable, Any] = {}
+        """What the cursors of this pass have in common."""
         self._seed = [] if seed is None else [seed]  # Shared with the copies that `lap` makes.
 
     def seed(self) -> int:
@@ -105,10 +115,14 @@ class Run:
         run.laps = (*self.laps, number)
         return run
 
+    def timeless(self) -> Self:
+        """This run, with the same random numbers in every epoch and lap."""
+        return self
+
     def apply(self, node: Apply, state: State) -> Cursor:
         stages = node.stages
         if node.batch_size:
-            stages = tuple(replace(stage, fn=partial(call_with, Slabs(), stage.fn)) for stage in stages)
+            stages = tuple(stage._replace(fn=partial(call_with, Slabs(), stage.fn)) for stage in stages)
         return Fused(stages).lazily(node.upstream.open(self, state), self.origins)
 
     def submit(self, job: Job, calls: Sequence[tuple[Any, ...]]) -> list[Callable[[], Any]]:

@@ -1,109 +1,68 @@
 """Sources that can only be iterated: an IterableDataset, or any pipe with its own `__iter__`."""
 
-import time
+import sys
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, compress
+from operator import length_hint
 from typing import Any
 
-import numpy as np
+from feedline.core.block import State
+from feedline.core.cursor import Cursor, ItemCursor
+from feedline.core.graph import seed_graph
+from feedline.plan.node import Node, Run, Shuffling
+from feedline.plan.scan import Place, Scan
 
-from feedline.core.block import Block, State
-from feedline.core.cursor import BlockCursor, Cursor, ItemCursor
-from feedline.core.seeds import borrowed_generators, derive, reseed
-from feedline.plan.chunks import chunk_around
-from feedline.plan.node import Node, Run
 
-_BLOCK_SECONDS = 0.002
+def is_stateful(source: Any) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 @dataclass(frozen=True, eq=False)
 class Opaque(Node):
-    """Read in the driver, a seeded chunk at a time.
-
-    Its position is (items read, its own state at the start of their last chunk). One without `state_dict` is
-    replayed from its first item, with the same seeds.
-    """
+    """A Scan with no inputs, whose carry is the source's own state. One without `state_dict` never rests."""
 
     iterable: Iterable[Any]
+    name: str
+    shuffling: Shuffling
+    seeds_graph: bool
+    """Its random pipes are seeded here, rather than by whoever iterates."""
 
     def own_state(self) -> State:
         source: Any = self.iterable
-        return deepcopy(source.state_dict()) if self.stateful else None
+        return deepcopy(source.state_dict()) if is_stateful(source) else None
 
     def restore(self, state: State) -> None:
         source: Any = self.iterable
-        source.load_state_dict(deepcopy(state))
-
-    @property
-    def stateful(self) -> bool:
-        return hasattr(self.iterable, "state_dict") and hasattr(self.iterable, "load_state_dict")
+        if state is not None:
+            source.load_state_dict(deepcopy(state))
 
     def open(self, run: Run, state: State) -> Cursor:
-        name = type(self.iterable).__name__
-        base = run.origins.reserve(id(self.iterable), lambda index: f"item {index} of {name}")
         if not run.plain:
-            return BlockCursor(self._blocks(run, base, *(state or (0, None))), state)
-        origin = base - 1
+            return Scan(self.name, partial(self._generate, run), (), self.shuffling).open(run, state)
+        base = run.origins.reserve(self, lambda index: f"item {index} of {self.name}")
+        counter = iter(range(sys.maxsize, 0, -1))
+        items = compress(chain.from_iterable(map(self._begin, [run])), counter)
+        return ItemCursor(items, lambda: base + sys.maxsize - 1 - length_hint(counter))
 
-        def items() -> Iterator[Any]:
-            nonlocal origin
-            for origin, item in enumerate(self.iterable, base):  # noqa: B007
-                yield item
+    def _begin(self, run: Run) -> Iterable[Any]:
+        if self.seeds_graph:
+            seed = self.shuffling.seed(run, "pipes")
+            seed_graph(self.iterable, seed, seed)
+        return self.iterable
 
-        return ItemCursor(items(), lambda: origin)
+    def _generate(self, run: Run, place: Place) -> Iterator[Any]:
+        source: Any = self.iterable
+        stateful = is_stateful(source)
 
-    def _blocks(self, run: Run, base: int, resume_at: int, own_state: State) -> Iterator[Block]:
-        start = 0
-        if own_state is not None:
-            start = chunk_around(resume_at)[0]
-            self.restore(own_state)
-        chunks = self._chunks(derive(run.seed(), *run.laps, "source"), start)
+        def busy() -> bool:
+            place.carry = source.state_dict() if stateful else None
+            return not stateful
+
+        self.restore(place.carry)
+        place.busy = busy
         run.unfinished.add(self)
-        ended = False
-        while not ended:
-            items: list[Any] = []
-            states = {start: self.own_state()}
-            error, deadline = None, time.perf_counter() + _BLOCK_SECONDS
-            with borrowed_generators():
-                try:
-                    while not ended and (not items or time.perf_counter() < deadline):
-                        ended = not _extend(items, *next(chunks))
-                        if not ended:
-                            states[start + len(items)] = self.own_state()
-                except Exception as raised:
-                    error, ended = raised, True
-            origins = np.arange(base + start, base + start + len(items))
-            yield Block(items, origins, _Positions(start, states)).cut(max(0, resume_at - start), len(items))
-            start += len(items)
-            if error is not None:
-                error.add_note(f"In the source, on {run.origins.name(base + start)}")
-                raise error
+        yield from self._begin(run)
         run.unfinished.discard(self)
-
-    def _chunks(self, seed: int, start: int) -> Iterator[tuple[Iterator[Any], int]]:
-        iterator = None
-        while True:
-            reseed(derive(seed, start))
-            iterator = iter(self.iterable) if iterator is None else iterator
-            stop = chunk_around(start)[1]
-            yield iterator, stop - start
-            start = stop
-
-
-def _extend(items: list[Any], iterator: Iterator[Any], count: int) -> bool:
-    """Whether all `count` items were there. Those before an error are kept."""
-    expected = len(items) + count
-    items.extend(islice(iterator, count))
-    return len(items) == expected
-
-
-@dataclass(frozen=True)
-class _Positions:
-    start: int
-    own_states: dict[int, State]
-
-    def __call__(self, index: int) -> State:
-        read = self.start + index + 1
-        return [read, deepcopy(self.own_states[chunk_around(read)[0]])]

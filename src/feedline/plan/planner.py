@@ -1,37 +1,41 @@
 """The plan, and the rules by which each operator extends it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from feedline.core.pipe import DataChunk
+from feedline.core.seeds import in_task
+from feedline.core.torch_pipes import Share
+from feedline.plan.context import Context
 from feedline.plan.fusion import inside_batches
-from feedline.plan.node import Apply, Job, Node, Shuffling
-from feedline.plan.opaque import Opaque
+from feedline.plan.node import Apply, Node, Shuffling
+from feedline.plan.scan import Agreed, seeded
+from feedline.plan.shard import EveryNth
 from feedline.plan.stage import Stage, Yields
 
 Wrapper = Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """A node, and the stages not yet applied to its items. Stages wait for as long as they can."""
 
     node: Node
-    steps: tuple[str, ...]
-    """Each operator in words. A step's number keys its random numbers."""
-    describe_data: Callable[[bool], str]
+    context: Context
     stages: tuple[Stage, ...] = ()
     batch_size: int | None = None
     immutable_items: bool = False
     """The node's items cannot be changed by a user's function."""
-    jobs: tuple[Job | Apply, ...] = ()
-    opaque: Opaque | None = None
-    reads_files: bool = False
-
-    def data(self) -> str:
-        """The source's present contents in words, so that a checkpoint can tell that they changed."""
-        return self.describe_data(self.reads_files)
+    in_order: bool = False
+    """No stage may wait."""
+    live_items: bool = False
+    """The node's items may be open streams, so they must not be made to wait in a buffer."""
+    opaque: bool = False
+    """A user's `__iter__` runs somewhere upstream."""
+    whole: bool = True
+    """Nothing upstream has taken, or may have taken, a share of the items."""
+    share: Share | None = None
+    """Still to be taken. That too waits, so that copies of a pipeline deal out the very batches of a single one."""
 
     @property
     def one_to_one(self) -> bool:
@@ -41,46 +45,78 @@ class Plan:
     def expands(self) -> bool:
         return any(stage.yields is Yields.EACH_RESULT for stage in self.stages)
 
-    def named(self, step: str) -> "Plan":
-        return replace(self, steps=(*self.steps, step))
-
     def then(self, stage: Stage) -> "Plan":
         """Fuse a stage with those that wait."""
         if stage.collates and self.batch_size and len(self.stages) == 1 and (gather := self.stages[0].gather):
-            return replace(self, stages=(Stage(stage.label, gather, random=False),))
-        return replace(self, stages=(*self.stages, stage))
+            return self._replace(stages=(Stage(stage.label, gather, random=False),))
+        if (frozen := self.context.frozen) and stage.random and stage.yields is Yields.EACH_RESULT:
+            stage = stage._replace(fn=partial(_always_alike, frozen.seed, stage.fn))
+        return self._replace(stages=(*self.stages, stage))
 
     def computed(self) -> "Plan":
         """A barrier: the plan whose node yields values."""
+        plan = self._past_readers()
+        if all(stage.light and not stage.random for stage in plan.stages):
+            return plan._applied()
+        return plan.shared_out()._applied()
+
+    def finished(self) -> "Plan":
+        """As `computed`, with no share left to take."""
+        return self._past_readers().shared_out()._applied()
+
+    def shared_out(self) -> "Plan":
+        if self.share is None:
+            return self
+        return self._replace(node=EveryNth(self.share, self.node), share=None, whole=False)
+
+    def _applied(self) -> "Plan":
         if not self.stages:
             return self
-        node = Apply(self.node, self.stages, len(self.steps), self.batch_size, self.immutable_items)
+        book, agreed = self.context.book, self.context.agreed
+        node: Node
+        node = apply = Apply(self.node, self.stages, book.new_number(), self.batch_size, self.immutable_items)
+        book.jobs.append(apply)
+        # Agreeing reads ahead, which a user's pipe need only bear under a loader.
+        if agreed and any(stage.random for stage in self.stages) and (self.whole or (self.opaque and in_task())):
+            node = Agreed(Shuffling(apply.step, agreed.fixed_seed), node)
         batch_size = None if self.expands else self.batch_size
-        jobs = (*self.jobs, node)
-        return replace(self, node=node, stages=(), batch_size=batch_size, immutable_items=False, jobs=jobs)
+        return self._replace(node=node, stages=(), batch_size=batch_size, immutable_items=False, live_items=False)
+
+    def _past_readers(self) -> "Plan":
+        """Apply the stages up to the last that makes many items of one, if any of them reads files."""
+        if not any(stage.reads for stage in self.stages):
+            return self
+        stop = 1 + max(index for index, stage in enumerate(self.stages) if stage.yields is Yields.EACH_RESULT)
+        return self._replace(stages=self.stages[:stop])._applied()._replace(stages=self.stages[stop:])
 
     def deferring(self) -> "Plan":
         """The plan to put a blind operator on: one-to-one stages go on waiting, and others must run first."""
-        return self if self.one_to_one else self.computed()
+        plan = self._past_readers()
+        return plan if plan.one_to_one and not plan.in_order else plan.computed()
 
     def blind(self, wrap: Callable[[Node], Node]) -> "Plan":
         """Add an operator that orders items without looking at them or repeating them."""
         plan = self.deferring()
-        return replace(plan, node=wrap(plan.node))
+        return plan._replace(node=wrap(plan.node))
 
     def batched(self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
         plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
-        plan = replace(plan, batch_size=size * (plan.batch_size or 1))
+        plan = plan._replace(batch_size=size * (plan.batch_size or 1))
         if plain_wrap and not plan.stages:
-            return replace(plan, node=group(wrapper, plan.node), immutable_items=False)
-        stage = inside_batches(self.steps[-1], plan.stages, wrapper, plain_wrap)
-        return replace(plan, node=group(None, plan.node), stages=(stage,))
+            return plan._replace(node=group(wrapper, plan.node), immutable_items=False)
+        stage = inside_batches(self.context.book.steps[-1], plan.stages, wrapper, plain_wrap)
+        return plan._replace(node=group(None, plan.node), stages=(stage,))
 
     def shuffled(self, shuffling: Shuffling, window: Callable[[Node], Node], exact_window: bool) -> "Plan":
         """Add a shuffle. Unless the user sized its window, it moves above filters as well as maps."""
-        permuted = None if exact_window else self.node.permuted(shuffling)
-        plan = replace(self, node=permuted or self.node.mixed(shuffling))
-        if exact_window or self.expands:
+        plan = self.computed() if self.in_order or self.live_items else self
+        permuted = None if exact_window else plan.node.permuted(shuffling)
+        plan = plan._replace(node=permuted or plan.node.mixed(shuffling))
+        if exact_window or plan.expands:
             return plan.blind(window)
-        return plan if permuted else replace(plan, node=window(plan.node))
+        return plan if permuted else plan._replace(node=window(plan.node))
+
+
+def _always_alike(seed: int, fn: Callable[[Any], Any], item: Any) -> Iterator[Any]:
+    return seeded(partial(fn, item), seed)

@@ -1,36 +1,41 @@
-"""Sharing one pipe among the workers of torch's own DataLoader, each of which iterates a copy."""
+"""Keeping one share of a stream."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from feedline.core.block import Block, State, no_position
-from feedline.core.cursor import BlockCursor, Cursor
-from feedline.plan.node import Apply, Node, Run
-from feedline.plan.planner import Plan
-
-
-def sharded(plan: Plan, worker: int, workers: int) -> Plan | None:
-    """This worker's share of the items, or None if it has none. All workers must run it with the same seed."""
-    if plan.opaque is not None:
-        return plan  # As with any IterableDataset, sharding is then its own business.
-    if any(isinstance(job, Apply) and any(stage.random for stage in job.stages) for job in plan.jobs):
-        return None if worker else plan  # The copies could disagree on what a user's filter keeps.
-    return replace(plan, node=_EveryNth(worker, workers, plan.node))
+from feedline.core.block import After, Block, State
+from feedline.core.cursor import BlockCursor, Cursor, ItemCursor
+from feedline.core.torch_pipes import Share
+from feedline.plan.node import Node, Run
 
 
 @dataclass(frozen=True)
-class _EveryNth(Node):
-    first: int
-    step: int
+class EveryNth(Node):
+    """Its position is [the upstream's]. It always lies just after an item that was kept."""
+
+    share: Share
     upstream: Node
 
     def open(self, run: Run, state: State) -> Cursor:
-        return BlockCursor(self._blocks(self.upstream.open(run, state)), state)
+        first, step = self.share
+        upstream = self.upstream.open(run, state and state[0])
+        if isinstance(upstream, ItemCursor):
+            return ItemCursor(islice(upstream, first, None, step), upstream.origin)
+        return BlockCursor(self._blocks(upstream, step - 1 if state else first), state)
 
-    def _blocks(self, upstream: Cursor) -> Iterator[Block]:
-        first = self.first
+    def _blocks(self, upstream: Cursor, first: int) -> Iterator[Block]:
+        step = self.share.step
         for block in upstream.blocks():
-            yield block.pick(np.arange(first, len(block), self.step), no_position)
-            first = (first - len(block)) % self.step
+            kept = slice(first, None, step)
+            origins = np.ascontiguousarray(block.origins[kept])
+            items = block.items[kept].copy() if isinstance(block.items, np.ndarray) else block.items[kept]
+            yield Block(items, origins, partial(_after, block.after, first, step))
+            first = (first - len(block)) % step
+
+
+def _after(after: After, first: int, step: int, index: int) -> State:
+    return [after(first + index * step)]

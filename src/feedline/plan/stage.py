@@ -1,9 +1,8 @@
 """Stages: the per-item work of a pipeline."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.core.block import Array
 
@@ -16,8 +15,7 @@ class Yields(Enum):
     EACH_RESULT = "each item of the result"
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """A function of one item, and the traits that the planner reads."""
 
     label: str
@@ -27,6 +25,12 @@ class Stage:
     """It may draw random numbers, as any user's function may."""
     light: bool = False
     """It costs less than sending its input to a worker."""
+    unbounded: bool = False
+    """One item may give more results than memory holds, so a task stops part of the way and another goes on."""
+    reads: bool = False
+    """It reads a file. Its results are cheap and many, so the stages after it get tasks of their own."""
+    costly: bool = False
+    """It is worth workers from its first task on."""
     bulk: Callable[[list[Any]], list[Any]] | None = None
     """`fn` for many items in one call."""
     collates: bool = False

@@ -9,7 +9,7 @@ from feedline.core.block import Items
 from feedline.core.seeds import derive, drew_since, reseed
 from feedline.plan.chunks import LARGEST_CHUNK, chunk_around
 from feedline.plan.fusion import Fused, Outcome
-from feedline.plan.node import Apply, Job
+from feedline.plan.node import Job
 from feedline.plan.stage import Stage
 
 
@@ -21,15 +21,16 @@ class ApplyJob(Job):
     batch_size: int | None
 
     def __post_init__(self) -> None:
-        self._run = Fused(self.stages)
+        self.fused = Fused(self.stages)
         self.label = ".".join(stage.label for stage in self.stages)
         self.random = any(stage.random for stage in self.stages)
         self.light = all(stage.light for stage in self.stages)
-        self.largest_chunk = 1 if self.batch_size else LARGEST_CHUNK
+        self.costly = any(stage.costly for stage in self.stages)
+        self.largest_chunk = 1 if self.batch_size or any(stage.reads for stage in self.stages) else LARGEST_CHUNK
 
-    @classmethod
-    def of(cls, node: Apply) -> "ApplyJob":
-        return cls(node.stages, node.batch_size)
+    def message_stop(self, start: int, wanted: int) -> int:
+        """The end of as many whole chunks as fit in `wanted` inputs; at least one."""
+        return max(chunk_around(start, self.largest_chunk)[1], chunk_around(start + wanted, self.largest_chunk)[0])
 
     def samples(self, args: tuple[Any, ...], result: Any) -> int:
         return len(args[2]) * (self.batch_size or 1)
@@ -37,11 +38,11 @@ class ApplyJob(Job):
     def __call__(self, *args: Any) -> tuple[Outcome, bool]:
         seed, first, inputs, hopeful = args
         if not self.random:
-            return self._run(inputs), False
+            return self.fused(inputs), False
         if hopeful:
             # Seeding costs more than a cheap function does. If nothing is drawn, the seeds cannot have mattered.
             reseed(seed)
-            outcome = self._run(inputs)
+            outcome = self.fused(inputs)
             if not drew_since(seed):
                 return outcome, False
         outcome, last_seed = self._chunk_by_chunk(seed, first, inputs)
@@ -54,7 +55,7 @@ class ApplyJob(Job):
         while start < len(inputs) and failure is None:
             stop = chunk_around(first + start, self.largest_chunk)[1] - first
             reseed(chunk_seed := derive(seed, first + start))
-            results, places, failure = self._run(inputs[start:stop])
+            results, places, failure = self.fused(inputs[start:stop])
             items += results
             if places is not None:
                 parts.append(places + start)

@@ -18,7 +18,7 @@ class Place(NamedTuple):
     epoch: int
     position: State
     source: State
-    """A stateful source's own state at the epoch's start, which is all there is to say before the first batch."""
+    """Each opaque source's own state at the epoch's start, which is all there is to say before the first batch."""
 
 
 def save(place: Place, steps: Sequence[str], data: str) -> dict[str, Any]:

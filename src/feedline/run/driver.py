@@ -1,18 +1,19 @@
 """The driver: hands chunks to the scheduler, and puts their results back into one stream."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from feedline.core.block import Block, State
 from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.seeds import derive
-from feedline.plan.chunks import chunk_around
 from feedline.plan.describe import SCALARS
 from feedline.plan.fusion import Outcome
 from feedline.plan.node import Apply, Job, Node, Run
 from feedline.run.apply import ApplyJob
+from feedline.run.expansion import ExpansionStream
 from feedline.run.progress import Progress, Span
 from feedline.run.scheduler import Scheduler
 from feedline.run.task import Task
@@ -26,15 +27,26 @@ class Epoch(Run):
 
     plain = False
 
-    def __init__(self, seed: int, scheduler: Scheduler, jobs: Mapping[Apply, ApplyJob], unordered: Node | None) -> None:
-        super().__init__(seed)
-        self._scheduler, self._jobs, self._unordered = scheduler, jobs, unordered
+    def __init__(
+        self, seed: int, epoch: int, scheduler: Scheduler, jobs: Mapping[Apply, ApplyJob], unordered: Node | None
+    ) -> None:
+        super().__init__(derive(seed, epoch))
+        self._loader_seed, self._scheduler, self._jobs, self._unordered = seed, scheduler, jobs, unordered
+
+    def timeless(self) -> Self:
+        run = copy(self)
+        run._seed, run.laps = [derive(self._loader_seed)], ()
+        return run
 
     def submit(self, job: Job, calls: Sequence[tuple[Any, ...]]) -> list[Callable[[], Any]]:
         scheduler = self._scheduler
         return [partial(scheduler.result, scheduler.submit(Task(job, args, at_once=len(calls)))) for args in calls]
 
     def apply(self, node: Apply, state: State) -> Cursor:
+        if node.unbounded:
+            inner, first, skip = state or (None, 0, 0)
+            expansion = ExpansionStream(self, node, self._jobs[node], self._scheduler)
+            return BlockCursor(expansion.blocks(node.upstream.open(self, inner), first, skip), state)
         inner, first, taken = state or (None, 0, [])
         stream = _Stream(self, node, self._jobs[node], self._scheduler, Progress(taken))
         return BlockCursor(stream.blocks(node.upstream.open(self, inner), first, node is not self._unordered), state)
@@ -75,19 +87,14 @@ class _Stream:
     def _messages(self, upstream: Cursor, start: int) -> Iterator[_Message]:
         while at_hand := upstream.at_hand():
             before = upstream.mark()
-            stop, skip = self._progress.next_span(start, self._stop(start, at_hand))
+            wanted_stop = self._job.message_stop(start, min(at_hand, self._pace.inputs_per_task()))
+            stop, skip = self._progress.next_span(start, wanted_stop)
             inputs = upstream.take(stop - start)
             if skip is not None:
                 span = Span(start, start + len(inputs), before, inputs.after, self._job.largest_chunk, skip)
                 args = (self._seed, start, inputs.items, self._hopeful(inputs))
                 yield _Message(span, inputs, self._scheduler.submit(Task(self._job, args, len(inputs))))
             start = stop
-
-    def _stop(self, start: int, at_hand: int) -> int:
-        """The end of as many whole chunks as are at hand and make a message of the right size; at least one."""
-        largest = self._job.largest_chunk
-        wanted = start + min(at_hand, self._pace.inputs_per_task())
-        return max(chunk_around(start, largest)[1], chunk_around(wanted, largest)[0])
 
     def _hopeful(self, inputs: Block) -> bool:
         """Whether to skip seeding each chunk. A task that then draws starts over, so its inputs must be intact."""

@@ -97,7 +97,10 @@ class Processes(Pool):
                 worker.channel.connection.send_bytes(self._pickled_jobs)
 
     def submit(self, task: Task) -> None:
-        self._backlog.append(task)
+        if task.follows:
+            self._send(task, 0)
+        else:
+            self._backlog.append(task)
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -106,7 +109,8 @@ class Processes(Pool):
             self._send(self._backlog.popleft(), 0)
 
     def _send(self, task: Task, deaths: int) -> None:
-        worker = min(self._workers, key=lambda worker: len(worker.tasks))
+        earlier = task.follows and task.follows.ran_on
+        task.ran_on = worker = min(self._workers, key=lambda worker: (worker is not earlier, len(worker.tasks)))
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:

@@ -52,13 +52,13 @@ class Scheduler:
 
     def _is_remote(self, job: Job) -> bool:
         pace = self._paces[job]
-        if not self._auto and self._workers and not job.light and not pace.remote:
+        if (job.costly or not self._auto) and self._workers and not job.light and not pace.remote:
             self.pool.grow(self._workers)
             pace.remote = True
         return pace.remote
 
     def submit(self, task: Task) -> Task:
-        task.remote = self._is_remote(task.job)
+        task.remote = task.follows.remote if task.follows else self._is_remote(task.job)
         if task.remote:
             task.queue_depth = self._paces[task.job].tasks_in_a_step() + 2
             self.pool.submit(task)

@@ -28,7 +28,10 @@ class Task:
     inputs: int = 1
     at_once: float = math.inf
     """How many of its job's tasks can be in flight together."""
+    follows: "Task | None" = None
+    """It goes on with what that task left in a worker, so it should run in the same one."""
     remote: bool = False
+    ran_on: Any = None
     queue_depth: float = math.inf
     """How many tasks a worker must have in hand to stay busy while the trainer is."""
     reply: Reply | None = None

@@ -1,5 +1,6 @@
 """Finding files, and holding millions of their paths."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -10,6 +11,7 @@ from itertools import accumulate
 from typing import TypeAlias, overload
 
 from feedline.plan.describe import digest, spread
+from feedline.storage.atomic import is_scaffolding
 
 Pattern: TypeAlias = str | os.PathLike[str]
 
@@ -68,6 +70,23 @@ def find_files(patterns: Pattern | Iterable[Pattern]) -> Paths:
     if not listed:
         raise FileNotFoundError("The list of files is empty")
     return Paths(path for pattern in listed for path in _matches(os.path.expanduser(pattern)))
+
+
+def list_folder(root: Pattern, masks: str | Sequence[str], recursive: bool) -> Iterator[str]:
+    """The files in a folder, or the file itself, whose base names match a mask: each folder's, then its subfolders'."""
+    root, masks = os.fspath(root), [masks] if isinstance(masks, str) else masks
+    matches = re.compile("|".join(fnmatch.translate(os.path.normcase(mask)) for mask in masks if mask)).match
+    alone = [(os.path.dirname(root), list[str](), [os.path.basename(root)])] if os.path.isfile(root) else None
+    for parent, folders, names in alone or os.walk(root, onerror=reraise):
+        folders[:] = sorted(folders) if recursive else ()
+        prefix = os.path.join(parent, "")
+        for name in sorted(names):
+            if matches(os.path.normcase(name)) and not is_scaffolding(name):
+                yield prefix + name
+
+
+def reraise(error: OSError) -> None:
+    raise error
 
 
 def _matches(pattern: str) -> list[str]:

@@ -1,0 +1,112 @@
+"""The iterable pipes, under the names that torchdata gave them."""
+
+from feedline.core.pipe import IterDataPipe
+from feedline.ops.archives import (
+    Bz2FileLoader,
+    Decompressor,
+    Extractor,
+    RarArchiveLoader,
+    TarArchiveLoader,
+    XzFileLoader,
+    ZipArchiveLoader,
+)
+from feedline.ops.batching import Batcher, UnBatcher
+from feedline.ops.bulk import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
+from feedline.ops.caching import EndOnDiskCacheHolder, InMemoryCacheHolder, OnDiskCacheHolder
+from feedline.ops.collating import Collator
+from feedline.ops.combining import (
+    Concater,
+    IterKeyZipper,
+    MapKeyZipper,
+    Multiplexer,
+    MultiplexerLongest,
+    SampleMultiplexer,
+    Zipper,
+    ZipperLongest,
+)
+from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
+from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
+from feedline.ops.handlers import RoutedDecoder
+from feedline.ops.indexed import MapToIterConverter
+from feedline.ops.length import Cycler, Header, LengthSetter, Repeater
+from feedline.ops.mapping import Filter, FlatMapper, Mapper
+from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
+from feedline.ops.prefetching import PinMemory, Prefetcher
+from feedline.ops.random_split import RandomSplitter
+from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
+from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
+from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
+from feedline.ops.wrapping import IterableWrapper
+
+__all__ = [
+    "BatchAsyncMapper",
+    "BatchMapper",
+    "Batcher",
+    "BucketBatcher",
+    "Bz2FileLoader",
+    "CSVDictParser",
+    "CSVParser",
+    "Collator",
+    "Concater",
+    "Cycler",
+    "Decompressor",
+    "Demultiplexer",
+    "Dropper",
+    "EndOnDiskCacheHolder",
+    "Enumerator",
+    "Extractor",
+    "FileLister",
+    "FileOpener",
+    "Filter",
+    "FlatMapper",
+    "Flattener",
+    "Forker",
+    "Grouper",
+    "HashChecker",
+    "Header",
+    "InBatchShuffler",
+    "InMemoryCacheHolder",
+    "IndexAdder",
+    "IterDataPipe",
+    "IterKeyZipper",
+    "IterableWrapper",
+    "JsonParser",
+    "LengthSetter",
+    "LineReader",
+    "MapKeyZipper",
+    "MapToIterConverter",
+    "Mapper",
+    "MaxTokenBucketizer",
+    "Multiplexer",
+    "MultiplexerLongest",
+    "OnDiskCacheHolder",
+    "ParagraphAggregator",
+    "PinMemory",
+    "Prefetcher",
+    "RandomSplitter",
+    "RarArchiveLoader",
+    "Repeater",
+    "RoundRobinDemultiplexer",
+    "RoutedDecoder",
+    "Rows2Columnar",
+    "SampleMultiplexer",
+    "Sampler",
+    "Saver",
+    "ShardExpander",
+    "ShardingFilter",
+    "ShardingRoundRobinDispatcher",
+    "ShuffledFlatMapper",
+    "Shuffler",
+    "Slicer",
+    "StreamReader",
+    "TarArchiveLoader",
+    "ThreadPoolMapper",
+    "UnBatcher",
+    "UnZipper",
+    "WebDataset",
+    "XzFileLoader",
+    "ZipArchiveLoader",
+    "Zipper",
+    "ZipperLongest",
+]
