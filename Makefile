@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint generate bench bench-operators
 
 demo: .venv/.ready
 	$(BIN)/python examples/demo.py
 
-test: lint
+test: lint .venv-torchdata/.ready
 	$(BIN)/pytest -q
 
 lint: .venv/.ready
@@ -14,6 +14,13 @@ lint: .venv/.ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After changing an operator's signature or docstring.
+generate: .venv/.ready
+	$(BIN)/python scripts/generate.py
+
+bench-operators: .venv/.ready .venv-torchdata/.ready
+	$(BIN)/python -m benchmarks.operators $(ARGS)
 
 # For one workload: make bench ARGS=jpeg
 bench: .venv-peers/.ready
@@ -27,4 +34,9 @@ bench: .venv-peers/.ready
 .venv-peers/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --editable ".[all]" --requirement benchmarks/requirements.txt
+	touch $@
+
+# torchdata 0.8 is a peer that cannot share an environment with 0.11, so it is a folder to put on PYTHONPATH.
+.venv-torchdata/.ready: | .venv/.ready
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv-torchdata torchdata==0.8.0 portalocker
 	touch $@

@@ -2,7 +2,10 @@
 
 import io
 import random
+import struct
 import tarfile
+import zipfile
+import zlib
 
 import numpy as np
 import torch
@@ -126,3 +129,27 @@ class StatefulStream(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state):
         self.next, self.epochs = state["next"], state["epochs"]
+
+
+def write_zip(path, members, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, data in members:
+            archive.writestr(name, data)
+    return path
+
+
+def write_rar(path, members):
+    """A RAR 1.5 archive of stored members, which needs no tool to write or to read."""
+
+    def block(kind, flags, fields):
+        body = struct.pack("<BHH", kind, flags, 7 + len(fields)) + fields
+        return struct.pack("<H", zlib.crc32(body) & 0xFFFF) + body
+
+    parts = [b"Rar!\x1a\x07\x00", block(0x73, 0, bytes(6))]
+    for name, data in members:
+        fields = struct.pack(
+            "<IIBIIBBHI", len(data), len(data), 3, zlib.crc32(data), 1 << 21, 20, 0x30, len(name), 0o100644
+        )
+        parts += [block(0x74, 0x8000, fields + name.encode()), data]
+    path.write_bytes(b"".join([*parts, block(0x7B, 0x4000, b"")]))
+    return path

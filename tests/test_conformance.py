@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
+from datapipe_cases import DATAPIPE_CASES, SIZED, UNSIZED, write_files
 from support import (
     Squares,
     StatefulStream,
@@ -26,7 +27,8 @@ from support import (
 from torch.utils.data import TensorDataset
 
 import feedline as fl
-from feedline.plan.builtin import Operator
+from feedline.core.graph import all_pipes
+from feedline.plan.builtin import Builtin
 
 
 def numbers(count=23):
@@ -37,8 +39,10 @@ def is_odd(number):
     return number % 2 == 1
 
 
-SIZED, UNSIZED = True, False
+TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned"}
+"""A part of other operators that is made while planning, and those that need a GPU."""
 CASES = {
+    **DATAPIPE_CASES,
     "source of a list": (SIZED, lambda data: fl.source(list("abcdefg"))),
     "source of nothing": (SIZED, lambda data: fl.source([]).shuffle().batch(2)),
     "source of a Dataset": (SIZED, lambda data: fl.source(Squares(11))),
@@ -82,7 +86,7 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
-    return SimpleNamespace(folder=root / "images", shards=shards)
+    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"))
 
 
 @pytest.fixture(params=CASES)
@@ -92,14 +96,12 @@ def case(request, data):
 
 
 def test_every_operator_has_a_case(data):
-    def classes(pipe):
-        return {type(pipe)} | (classes(pipe.datapipe) if isinstance(pipe, Operator) else set())
-
     def leaves(cls):
         ours = [child for child in cls.__subclasses__() if child.__module__.startswith("feedline")]
         return set().union(*map(leaves, ours)) if ours else {cls}
 
-    assert leaves(Operator) <= set().union(*(classes(make(data)) for _, make in CASES.values()))
+    covered = {type(pipe) for _, make in CASES.values() for pipe in all_pipes(make(data))}
+    assert {cls.__name__ for cls in leaves(Builtin) - covered} <= TESTED_ELSEWHERE
 
 
 @pytest.mark.parametrize("workers", [1, 3, "auto"])

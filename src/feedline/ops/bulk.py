@@ -51,13 +51,15 @@ class BatchMapper(Composite[T_co]):
         self._parts()
 
     def _parts(self) -> Iterable[Any]:
-        fn = self.fn if self.input_col is None else partial(_on_picked, self.fn, on_columns(None, self.input_col))
+        fn = self.fn if self.input_col is None else partial(_on_picked, self.fn, self.input_col)
         stage = Stage(label_of("map_batches", self.fn, self.input_col), fn, Yields.EACH_RESULT)
         return _PerBatch(self.datapipe, self.batch_size, stage)
 
 
-def _on_picked(fn: Callable[[list[Any]], Any], pick: Callable[[Any], Any], batch: list[Any]) -> Any:
-    return fn(list(map(pick, batch)))
+def _on_picked(fn: Callable[[list[Any]], Any], input_col: Any, batch: list[Any]) -> Any:
+    if isinstance(input_col, list | tuple):
+        return fn([[item[column] for column in input_col] for item in batch])
+    return fn([item[input_col] for item in batch])
 
 
 @functional_datapipe("async_map_batches")

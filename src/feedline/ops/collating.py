@@ -6,7 +6,7 @@ from typing import Any
 from feedline.collate import PadCollate, Padding, default_collate
 from feedline.collate.choosing import faster, find, missing_opts
 from feedline.collate.conversion import Conversion
-from feedline.core.pipe import T_co, functional_datapipe
+from feedline.core.pipe import functional_datapipe
 from feedline.ops.columns import with_arguments
 from feedline.plan.builtin import Each
 from feedline.plan.describe import in_words
@@ -14,7 +14,7 @@ from feedline.plan.stage import Stage
 
 
 @functional_datapipe("collate")
-class Collator(Each[T_co]):
+class Collator(Each[Any]):
     """Turn each batch into tensors as torch's `default_collate` does. It does not batch.
 
     `conversion` is instead a function of the batch, the name of a registered one, or a dict of functions by column.

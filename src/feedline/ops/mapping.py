@@ -142,8 +142,12 @@ class FlatMapper(Each[T_co]):
     @overload
     def __init__(self: "FlatMapper[U]", datapipe: Iterable[T], fn: Callable[[T], Iterable[U]]) -> None: ...
     @overload
+    def __init__(self: "FlatMapper[U]", datapipe: Iterable[Iterable[U]], fn: None = None) -> None: ...
+    @overload
+    def __init__(self: "FlatMapper[Any]", datapipe: Iterable[Any], *, input_col: Any) -> None: ...
+    @overload
     def __init__(
-        self: "FlatMapper[Any]", datapipe: Iterable[Any], fn: Callable[..., Any] | None = None, input_col: Any = None
+        self: "FlatMapper[Any]", datapipe: Iterable[Any], fn: Callable[..., Any] | None, input_col: Any = None
     ) -> None: ...
     def __init__(self, datapipe: Iterable[Any], fn: Callable[..., Any] | None = None, input_col: Any = None) -> None:
         super().__init__(datapipe)

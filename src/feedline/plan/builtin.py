@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sized
 from multiprocessing.context import get_spawning_popen
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 from torch.utils.data import get_worker_info
 
@@ -139,13 +139,12 @@ class Composite(Builtin[T_co]):
         return size_of(self._parts())
 
 
-def transparent(pipe: Any) -> Builtin[Any] | None:
-    return pipe if getattr(type(pipe), "__iter__", None) is Builtin.__iter__ else None
+def transparent(pipe: Any) -> TypeGuard[Builtin[Any]]:
+    return getattr(type(pipe), "__iter__", None) is Builtin.__iter__
 
 
 def plan_of(pipe: Iterable[Any], context: Context) -> Plan:
-    builtin = transparent(pipe)
-    return opaque_plan(pipe, context) if builtin is None else _planned(builtin, context)
+    return _planned(pipe, context) if transparent(pipe) else opaque_plan(pipe, context)
 
 
 def _planned(pipe: Builtin[Any], context: Context) -> Plan:
@@ -176,8 +175,8 @@ def opaque_plan(source: Iterable[Any], context: Context, name: str | None = None
 
 
 def size_of(pipe: Iterable[Any]) -> float | None:
-    if (builtin := transparent(pipe)) is not None and type(pipe).__len__ is Builtin.__len__:  # type: ignore[attr-defined]
-        return builtin._size()
+    if transparent(pipe) and type(pipe).__len__ is Builtin.__len__:
+        return pipe._size()
     try:
         return len(pipe) if isinstance(pipe, Sized) else None
     except (TypeError, NotImplementedError):
