@@ -1,4 +1,4 @@
-"""One pipeline for each operator, written as a torchdata program. Its functions are trivial, so overhead is the cost."""
+"""One pipeline for each operator, as a torchdata program. Its functions are trivial, so overhead is the cost."""
 
 import bz2
 import gzip

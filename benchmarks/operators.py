@@ -68,6 +68,8 @@ def main():
         for name in filter(re.compile(arguments.only).search, CASES):
             plain, loader = zip(*(ratios(name, size) for size in SIZES), strict=True)
             print(f"| {name} | {' | '.join(f'{ratio:.1f}' for ratio in (*plain, *loader))} |", flush=True)
+        for end in ends:
+            end.send(None)
 
 
 if __name__ == "__main__":

@@ -121,7 +121,8 @@ class Stub:
         for argument in filter(None, [*positional, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg]):
             argument.annotation = ast.Name(self.annotation(argument.annotation, module))
         summary = inspect.getdoc(cls).split("\n\n")[0]
-        return f'{"    @overload" * overloaded}\n    def {name}({ast.unparse(arguments)}) -> {returns}:\n        """{summary}"""'
+        head = f"    def {name}({ast.unparse(arguments)}) -> {returns}:"
+        return "\n".join(["    @overload" * overloaded, head, f'        """{summary}"""'])
 
     def text(self):
         classes = []

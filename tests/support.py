@@ -1,8 +1,10 @@
 """Data makers and comparisons that the tests share."""
 
 import io
+import os
 import random
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -153,3 +155,8 @@ def write_rar(path, members):
         parts += [block(0x74, 0x8000, fields + name.encode()), data]
     path.write_bytes(b"".join([*parts, block(0x7B, 0x4000, b"")]))
     return path
+
+
+def loopback():
+    """The environment for a process that joins a gloo group."""
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}

@@ -198,7 +198,7 @@ class ThreadPoolMapper(Resumable[Any]):
         return self._mapper()(items)
 
     def _plan(self, context: Context) -> Plan:
-        if context.in_order:
+        if context.lazy:
             return super()._plan(context)
         stage = Stage(self._describe(), self._mapper(), Yields.EACH_RESULT)
         return plan_of(_PerBatch(self.datapipes[0], self.scheduled_tasks, stage), context)

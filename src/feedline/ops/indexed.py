@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from copy import deepcopy as deep_copy
-from itertools import chain, count, islice
+from itertools import chain, count, islice, takewhile
 from operator import itemgetter
 from typing import Any
 
@@ -258,9 +258,13 @@ class InMemoryCacheHolder(_Lookup[T_co]):
         self.cache: dict[Any, T_co] = {}
 
     def __getitem__(self, index: Any) -> T_co:
-        if index not in self.cache:
-            self.cache[index] = self.datapipe[index]
-        return self.cache[index]
+        if index not in (cache := self.cache):
+            cache[index] = self.datapipe[index]
+        return cache[index]
+
+    def _many(self, indices: Sequence[Any]) -> Iterator[T_co]:
+        known = all(map(self.cache.__contains__, indices))
+        return map(self.cache.__getitem__, indices) if known else super()._many(indices)
 
     def __len__(self) -> int:
         return len(self.datapipe)
@@ -305,6 +309,14 @@ class IterToMapConverter(_Lookup[Any]):
 
     def _counted(self) -> bool:
         return False
+
+    def _until_the_end(self) -> Iterator[Any]:
+        loaded = self._loaded()
+        return (
+            map(loaded.__getitem__, takewhile(loaded.__contains__, count()))
+            if _is_ours(self)
+            else super()._until_the_end()
+        )
 
     def __len__(self) -> int:
         with suppress(TypeError, NotImplementedError):

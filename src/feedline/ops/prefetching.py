@@ -35,11 +35,11 @@ class _ReadAhead:
                 buffer.append(item)
                 if self._hungry or self._paused or len(buffer) >= size:
                     with self._changed:
-                        self._hungry, self._sleeping = False, True
+                        self._hungry = False
                         self._changed.notify_all()
                         while (self._paused or len(buffer) >= size) and not self._stopped:
+                            self._set(sleeping=True)
                             self._changed.wait()
-                            self._sleeping = True
                         self._sleeping = False
                 if self._stopped:
                     break
@@ -101,7 +101,7 @@ class Prefetcher(Resumable[T_co]):
         return "prefetch()"
 
     def _plan(self, context: Context) -> Plan:
-        return super()._plan(context) if context.in_order else plan_of(self.datapipes[0], context)
+        return super()._plan(context) if context.lazy else plan_of(self.datapipes[0], context)
 
     def generate(self, place: Place, items: Iterator[T_co]) -> Iterable[T_co]:
         if in_task():  # Another thread would not have the task's random numbers.

@@ -46,7 +46,7 @@ class IterableWrapper(Source[T_co]):
     def _plan(self, context: Context) -> Plan:
         context.book.seeded.append(self)
         data = self.data
-        if isinstance(data, set | frozenset) and not context.in_order:
+        if isinstance(data, set | frozenset) and not context.lazy:
             data = _sorted(data)
         elif isinstance(data, dict | set | frozenset | deque | KeysView | ValuesView | ItemsView):
             data = list(data)

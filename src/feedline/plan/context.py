@@ -65,6 +65,11 @@ class Context(NamedTuple):
     """Every copy computes these items before it takes its share, so all must draw the same random numbers."""
     frozen: Frozen | None = None
 
+    @property
+    def lazy(self) -> bool:
+        """One process iterates the whole pipe, with no loader."""
+        return self.plain and self.in_order
+
     def shuffling(self, pipe: Any = None) -> Shuffling:
         """The random numbers for the step just named. In plain iteration, `set_seed` alone decides them."""
         seed = getattr(pipe, "_seed", None)

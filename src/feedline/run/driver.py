@@ -9,6 +9,7 @@ from typing import Any, Self
 from feedline.core.block import Block, State
 from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.seeds import derive
+from feedline.plan.chunks import chunk_around
 from feedline.plan.describe import SCALARS
 from feedline.plan.fusion import Outcome
 from feedline.plan.node import Apply, Job, Node, Run
@@ -92,16 +93,16 @@ class _Stream:
             inputs = upstream.take(stop - start)
             if skip is not None:
                 span = Span(start, start + len(inputs), before, inputs.after, self._job.largest_chunk, skip)
-                args = (self._seed, start, inputs.items, self._hopeful(inputs))
+                args = (self._seed, start, inputs.items, self._hopeful(start, inputs))
                 yield _Message(span, inputs, self._scheduler.submit(Task(self._job, args, len(inputs))))
             start = stop
 
-    def _hopeful(self, inputs: Block) -> bool:
+    def _hopeful(self, start: int, inputs: Block) -> bool:
         """Whether to skip seeding each chunk. A task that then draws starts over, so its inputs must be intact."""
-        pace, job = self._pace, self._job
-        if not job.random or pace.has_drawn or pace.samples < _SAMPLES_BEFORE_HOPE or len(inputs) <= job.largest_chunk:
+        pace, chunk = self._pace, chunk_around(start, self._job.largest_chunk)[1] - start
+        if not self._job.random or pace.has_drawn or pace.samples < _SAMPLES_BEFORE_HOPE or len(inputs) <= chunk:
             return False
-        cheap = pace.seconds_per_input * job.largest_chunk < _CHEAP_CHUNK_SECONDS
+        cheap = pace.seconds_per_input * chunk < _CHEAP_CHUNK_SECONDS
         return cheap and (self._node.immutable_inputs or set(map(type, inputs.items)) <= SCALARS)
 
     def _deliver(self, message: _Message, oldest: Span | None) -> Iterator[Block]:

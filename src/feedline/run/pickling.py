@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from feedline.plan.failure import Failure
+from feedline.storage.streams import reduced_file
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
@@ -34,6 +35,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_tensor(value)
         if kind is np.ndarray or value is _tensor:
             return NotImplemented
+        if kind is io.BufferedReader and value.seekable():
+            return reduced_file(value)
         if isinstance(value, type):
             if self.forked and not _importable(value):
                 return _class_at, (id(value), value.__qualname__)

@@ -108,10 +108,14 @@ class StreamWrapper:
             if self._lent:
                 raise pickle.PicklingError(f"{self!r} is being read and cannot be rewound, so it cannot be copied")
             self._file = spooled(self._file)
-        start = self._file.tell()
-        data = self._file.read()
-        self._file.seek(start)
-        return InMemory, (data,)
+        return reduced_file(self._file)
+
+
+def reduced_file(file: Any) -> Any:
+    start = file.tell()
+    data = file.read()
+    file.seek(start)
+    return InMemory, (data,)
 
 
 class Reopenable(StreamWrapper):
