@@ -26,7 +26,7 @@ JOBS = {
     "Shuffling": ["shuffling"],
     "Combining": ["combining"],
     "Splitting": ["splitting", "random_split"],
-    "Sharding": ["sharding"],
+    "Sharding": ["sharding", "syncing"],
     "Caching": ["caching"],
     "Working ahead": ["prefetching"],
     "Map-style pipes": ["indexed"],

@@ -39,8 +39,8 @@ def is_odd(number):
     return number % 2 == 1
 
 
-TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned"}
-"""A part of other operators that is made while planning, and those that need a GPU."""
+TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies"}
+"""Those that are made while planning or by a DataLoader2, and those that need a GPU or ranks."""
 CASES = {
     **DATAPIPE_CASES,
     "source of a list": (SIZED, lambda data: fl.source(list("abcdefg"))),

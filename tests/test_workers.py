@@ -99,13 +99,6 @@ def test_workers_persist_across_epochs_and_end_with_the_loader():
     assert not first & {child.pid for child in multiprocessing.active_children()}
 
 
-def test_several_ranks_are_refused_rather_than_each_given_everything(monkeypatch):
-    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
-    with pytest.raises(NotImplementedError, match="does not shard by rank"):
-        fl.Loader(range(3))
-
-
 def test_auto_keeps_a_cheap_pipeline_inline():
     loader = fl.Loader(fl.source(range(100_000)).map(abs).batch(64))
     assert (sum(map(len, loader)), loader.workers) == (100_000, 0)

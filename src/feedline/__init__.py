@@ -1,6 +1,6 @@
 """Fast data loading for PyTorch: the same batches for any worker count, and exact resume."""
 
-from feedline import datapipes
+from feedline import dataloader2, datapipes
 from feedline.core.errors import DataError, StateError, WorkerError
 from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from feedline.core.seeds import rng
@@ -20,6 +20,7 @@ __all__ = [
     "Resumable",
     "StateError",
     "WorkerError",
+    "dataloader2",
     "datapipes",
     "files",
     "functional_datapipe",

@@ -78,6 +78,7 @@ from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_Shar
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
 from feedline.ops.shuffling import ShuffledFlatMapper as _shuffling_ShuffledFlatMapper
 from feedline.ops.shuffling import Shuffler as _shuffling_Shuffler
+from feedline.ops.syncing import FullSync as _syncing_FullSync
 from feedline.storage.listing import Pattern
 
 _T = TypeVar("_T")
@@ -230,6 +231,9 @@ class IterMethods(Generic[T_co]):
         self: Iterable[_T], num_instances: int, buffer_size: int = 1000, copy: Literal["shallow", "deep"] | None = None
     ) -> builtins.list[IterDataPipe[_T]]:
         """Pipes that each see every item: the same object, unless `copy` is "shallow" or "deep". One is the source itself."""
+
+    def fullsync(self: Iterable[_V], timeout: float = 1800) -> _syncing_FullSync[_V]:
+        """End when the first rank does, dropping the others' tails. Put it last."""
 
     def groupby(
         self: Iterable[_T],

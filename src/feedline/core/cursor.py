@@ -45,6 +45,10 @@ class Cursor(ABC):
     def origin(self) -> Any:
         """Where the item that iteration gave last came from."""
 
+    def ready(self) -> bool:
+        """Whether reading further would not wait for another rank."""
+        return True
+
     def blocks(self) -> Iterator[Block]:
         while count := self.at_hand():
             yield self.take(count)
@@ -94,6 +98,11 @@ class BlockCursor(Cursor):
                 self._stride = max(len(block), self._stride // 2)
         except Exception as error:
             self._error = error  # Raised when its place in the order is reached.
+
+    def buffer(self, count: int) -> int:
+        """Read ahead, and tell how many items are waiting: fewer than `count` only at the end."""
+        self.prefetch(count)
+        return self._buffered
 
     def stride(self) -> int:
         return self._stride

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakSet
 
 import torch.distributed
 import torch.utils.data
@@ -72,7 +73,22 @@ def rank_share() -> Share:
     return Share()
 
 
-def share_under_dataloader(ranks: Share | None) -> Share:
+_seeded_loaders: WeakSet[Any] = WeakSet()
+
+
+def dataset_being_seeded() -> Any:
+    """The pipe of the DataLoader that is seeding its graph for the first time, if that is who calls. Else None."""
+    for frame, _ in islice(walk_stack(sys._getframe(2)), _FRAMES_TO_THE_LOADER):
+        for name in {"self", "loader"}.intersection(frame.f_code.co_varnames):
+            if isinstance(loader := frame.f_locals.get(name), DataLoader):
+                if loader in _seeded_loaders or get_worker_info():
+                    return None
+                _seeded_loaders.add(loader)
+                return next((held for held in vars(loader.dataset).values() if isinstance(held, TorchIterPipe)), None)
+    return None
+
+
+def share_under_dataloader(ranks: Share) -> Share:
     """The share of the pipe whose `__iter__` calls this: everything, unless it is a DataLoader's dataset.
 
     torch tells only sharding filters, so the sign is that its own wrapper is the caller. Under a further wrapper,
@@ -85,7 +101,7 @@ def share_under_dataloader(ranks: Share | None) -> Share:
     frames = [frame for frame, _ in islice(walk_stack(caller), _FRAMES_TO_THE_LOADER)]
     callers = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "__iter__"]
     datasets = list({id(each): each for each in callers if isinstance(each, IterableDataset)}.values())
-    rank, world = (ranks or rank_share()) if module == _WRAPPER_MODULE and len(datasets) == 1 else Share()
+    rank, world = ranks if module == _WRAPPER_MODULE and len(datasets) == 1 else Share()
     worker = get_worker_info()
     if worker is None or (module == _CHAIN_MODULE and datasets[-1] is not worker.dataset):
         return Share(rank, world)

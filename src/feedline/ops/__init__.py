@@ -23,6 +23,7 @@ from feedline.ops import (
     shuffling,
     sources,
     splitting,
+    syncing,
     wrapping,
 )
 
@@ -49,5 +50,6 @@ __all__ = [
     "shuffling",
     "sources",
     "splitting",
+    "syncing",
     "wrapping",
 ]

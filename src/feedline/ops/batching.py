@@ -49,7 +49,9 @@ class Batcher(Operator[DataChunk[T_co]]):
         return f"batch({self.batch_size}{', drop_last=True' * self.drop_last})"
 
     def _extend(self, plan: Plan) -> Plan:
-        return plan.batched(partial(_Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class)
+        return plan.batched(
+            partial(_Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class, self.drop_last
+        )
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)

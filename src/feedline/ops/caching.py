@@ -197,7 +197,7 @@ class EndOnDiskCacheHolder(Builtin[str]):
         stretch = copy_graph(self.datapipe, lambda pipe: placeholder if pipe is start else None)
         cache = DiskCache(start.hash_dict, start.hash_type, start.extra_check_fn, self.timeout)
         fetch = _Stretch(cache, start.filepath_fn, stretch, placeholder, self.filepath_fn, self.mode)
-        return plan.then(Stage(label, fetch, Yields.EACH_RESULT, reads=True))
+        return plan.then(Stage(label, fetch, Yields.EACH_RESULT, reads=True, lists=True))
 
 
 def _start_of(end: EndOnDiskCacheHolder) -> OnDiskCacheHolder[Any]:

@@ -68,7 +68,9 @@ class FileLister(Seeded, Reader[str]):
         self.non_deterministic = non_deterministic
 
     def _stage(self) -> Stage:
-        return self._reading(partial(_list, self.masks, self.recursive, self.abspath), self.masks, self.recursive)
+        return self._reading(
+            partial(_list, self.masks, self.recursive, self.abspath), self.masks, self.recursive
+        )._replace(lists=True)
 
     def _plan(self, context: Context) -> Plan:
         context.book.seeded.append(self)
@@ -78,8 +80,7 @@ class FileLister(Seeded, Reader[str]):
         stage = self._stage()
         if context.in_order:  # An earlier part of the pipeline may yet make the files.
             return indexed_plan(roots, context)._replace(in_order=True).then(stage)
-        plan = indexed_plan(Paths(path for root in roots for path in stage.fn(root)), context)
-        return plan._replace(share=context.share)
+        return indexed_plan(Paths(path for root in roots for path in stage.fn(root)), context)
 
 
 def _list(masks: str | Sequence[str], recursive: bool, absolute: bool, root: Pattern) -> Iterator[str]:
@@ -214,7 +215,7 @@ class ShardExpander(Reader[str]):
         super().__init__(source_datapipe)
 
     def _stage(self) -> Stage:
-        return self._reading(_expanded)._replace(light=True)
+        return self._reading(_expanded)._replace(light=True, lists=True)
 
 
 def _expanded(pattern: str) -> Iterable[str]:

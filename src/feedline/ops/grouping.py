@@ -166,7 +166,7 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
     [['b', 'd', 'cc'], ['aaa']]
     """
 
-    _local = True
+    _local, _yields_batches = True, True
 
     def __init__(
         self,

@@ -188,6 +188,8 @@ class ParagraphAggregator(Resumable[tuple[str, Any]]):
     [('a', 'x\\ny'), ('a', 'z')]
     """
 
+    _local_to_files = True
+
     def __init__(
         self, source_datapipe: Iterable[tuple[str, Any]], joiner: Callable[[list[Any]], Any] = "\n".join
     ) -> None:
@@ -221,7 +223,7 @@ class WebDataset(Resumable[dict[str, Any]]):
     [{'__key__': 'data/pets.tar/cat', '.cls': b'3', '.txt': b'purrs'}]
     """
 
-    _runs_users_code = False
+    _runs_users_code, _local_to_files = False, True
 
     def __init__(self, source_datapipe: Iterable[tuple[str, Any]]) -> None:
         super().__init__(source_datapipe)

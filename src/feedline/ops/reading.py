@@ -44,7 +44,11 @@ class WebDatasetReader(Operator[dict[str, Any]]):
         return "read_webdataset()"
 
     def _extend(self, plan: Plan) -> Plan:
-        plan, job, files = plan.computed(), _Read(self._describe(), webdataset.read_samples), size_of(self.datapipe)
+        plan, job, files = (
+            plan.computed().by_file(),
+            _Read(self._describe(), webdataset.read_samples),
+            size_of(self.datapipe),
+        )
         # Equal groups of 16 to 31 files, so that no file is left to be read alone at the end.
         lanes = _LANES if not files or files == math.inf else math.ceil(files / max(1, files // _LANES))
         plan.context.book.jobs.append(job)

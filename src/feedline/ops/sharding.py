@@ -26,7 +26,9 @@ class ShardingFilter(Seeded, Operator[T_co]):
     [1, 3, 5]
     """
 
-    _local = True
+    @property
+    def _local(self) -> bool:  # type: ignore[override]
+        return self.num_of_instances == 1
 
     def __init__(self, source_datapipe: Iterable[T_co], sharding_group_filter: int | None = None) -> None:
         super().__init__(source_datapipe)
@@ -57,13 +59,15 @@ class ShardingFilter(Seeded, Operator[T_co]):
         context.book.seeded.append(self)
         if self.num_of_instances > 1:
             agreed = Shuffling(0, self._seed) if context.plain and self._seed is not None else None
-            context = context._replace(share=None, agreed=agreed)
+            context = context._replace(agreed=agreed)
         return super()._plan(context)
 
     def _extend(self, plan: Plan) -> Plan:
         if self.num_of_instances == 1:
             return plan
-        return plan.blind(partial(EveryNth, Share(self.instance_id, self.num_of_instances)))._replace(whole=False)
+        return plan.blind(partial(EveryNth, Share(self.instance_id, self.num_of_instances)))._replace(
+            whole=False, salt=self.instance_id
+        )
 
     def _size(self) -> float | None:
         return share_of(size_of(self.datapipe), self.instance_id, self.num_of_instances)

@@ -72,7 +72,7 @@ class InBatchShuffler(Shuffles, Resumable[DataChunk[T]]):
     [[0, 1], [2, 3]]
     """
 
-    _local, _runs_users_code = True, False
+    _local, _runs_users_code, _yields_batches = True, False, True
 
     def __init__(self, datapipe: Iterable[Iterable[T]]) -> None:
         super().__init__(datapipe)

@@ -89,7 +89,7 @@ def _copied(items: Any, memo: dict[int, Any]) -> list[Any]:
 class Source(Seeded, Builtin[T_co]):
     """Its `set_seed` only lets torch's DataLoader give every worker and rank the same seed."""
 
-    _data_attributes = ("data",)
+    _local, _data_attributes = True, ("data",)
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -117,7 +117,13 @@ def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
     context.book.sources.append(partial(_fingerprint, data))
     stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
     mutable = type(data) in (list, tuple)
-    return Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
+    return Plan(
+        Indexed(data, namer, copies=copies and mutable),
+        context,
+        stages,
+        immutable_items=not mutable,
+        share=context.share,
+    )
 
 
 def _fetch(data: Any) -> Stage:

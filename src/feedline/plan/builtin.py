@@ -1,18 +1,23 @@
 """The base classes of pipes that the engine can see into."""
 
+import inspect
 import math
+import re
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sized
-from multiprocessing.context import get_spawning_popen
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeGuard
 
 from torch.utils.data import get_worker_info
 
 from feedline.core.graph import all_pipes, having
+from feedline.core.meeting import Meeting
 from feedline.core.pipe import IterDataPipe, T_co
 from feedline.core.seeds import derive, in_task
-from feedline.core.torch_pipes import Share, rank_share, share_under_dataloader
+from feedline.core.torch_pipes import Share, dataset_being_seeded, rank_share, share_under_dataloader
 from feedline.plan.context import Book, Context
+from feedline.plan.copies import sketch_of_data
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.opaque import Opaque
 from feedline.plan.planner import Plan
@@ -26,8 +31,11 @@ class Builtin(IterDataPipe[T_co]):
 
     _local: ClassVar[bool] = False
     """Run on each share of its input, it gives the items that it would give of the whole."""
+    _local_to_files: ClassVar[bool] = False
+    """The same, if each share is of whole files."""
     _data_attributes: ClassVar[tuple[str, ...]] = ()
-    _ranks: Share | None = None
+    _ranks = Share()
+    """Its share among the ranks, if it is the dataset of a DataLoader."""
 
     @abstractmethod
     def _plan(self, context: Context) -> Plan: ...
@@ -37,13 +45,18 @@ class Builtin(IterDataPipe[T_co]):
         return None
 
     def __iter__(self) -> Iterator[T_co]:
-        share = share_under_dataloader(self._ranks)
+        return self._iterate(share_under_dataloader(self._ranks))
+
+    def _iterate(self, share: Share) -> Iterator[T_co]:
         if share.step == 1:
             context, run = Context(Book(), plain=True, in_order=True), Run()
         else:
             context = Context(Book(), plain=True, share=share, agreed=Shuffling(0))
             run = Run(self._seed_of_all_copies())
-        node = _planned(self, context).finished().node
+        plan = _planned(self, context)
+        if share.step > 1 and not plan.share:
+            _warn_of_doubling(self, context.book)
+        node = plan.finished().node
         for pipe in context.book.seeded:
             pipe._seed = None
         return iter(node.open(run, None))
@@ -54,15 +67,32 @@ class Builtin(IterDataPipe[T_co]):
         self._passes += 1  # Persistent workers keep their seed from epoch to epoch.
         return derive(*seeds) if seeds else derive(worker.seed - worker.id if worker else 0, self._passes)
 
-    def __getstate__(self) -> Any:
-        # A spawned DataLoader worker is in no process group.
-        return {**vars(self), "_ranks": self._ranks or rank_share()} if get_spawning_popen() else dict(vars(self))
-
     def __len__(self) -> int:
         size = self._size()
         if size is None or size == math.inf:
             raise TypeError(f"{self!r} has no length: {'it is endless' if size else 'that depends on the data'}")
         return int(size)
+
+
+def _warn_of_doubling(pipe: Builtin[Any], book: Book) -> None:
+    """A user's pipe may shard itself, and sharding it again would lose data. So it is left alone."""
+    pipes = all_pipes(pipe)
+    theirs = [each for each in pipes if not type(each).__module__.startswith("feedline.")]
+    with suppress(OSError, TypeError):
+        shards_itself = any(re.search("worker|rank", inspect.getsource(type(each))) for each in theirs)
+        if theirs and book.opaques and not shards_itself and not having("apply_sharding", pipes):
+            warnings.warn(
+                f"Every worker and rank will yield all of {theirs[0]!r}: add a sharding_filter(), or use fl.Loader",
+                stacklevel=2,
+            )
+
+
+def _settle_ranks(pipe: Builtin[Any]) -> None:
+    """Under a DataLoader the ranks share a pipeline out, unless each was given data of its own."""
+    ranks = rank_share()
+    if ranks.step > 1 and len(set(Meeting.of(None).exchange("data", sketch_of_data(pipe)))) > 1:
+        ranks = Share()
+    pipe._ranks = ranks
 
 
 class Seeded:
@@ -71,6 +101,8 @@ class Seeded:
     def set_seed(self, seed: int) -> Self:
         """Fix the random numbers of the next plain iteration. A Loader uses its own seed."""
         self._seed = seed
+        if transparent(dataset := dataset_being_seeded()):
+            _settle_ranks(dataset)
         return self
 
 
@@ -143,16 +175,21 @@ def transparent(pipe: Any) -> TypeGuard[Builtin[Any]]:
     return getattr(type(pipe), "__iter__", None) is Builtin.__iter__
 
 
+def is_all_builtin(pipe: Any) -> bool:
+    """Whether no code of the user's decides which items come, so that the graph cannot be sharding itself."""
+    return plan_of(pipe, Context(Book(), plain=True, in_order=True)).whole
+
+
 def plan_of(pipe: Iterable[Any], context: Context) -> Plan:
     return _planned(pipe, context) if transparent(pipe) else opaque_plan(pipe, context)
 
 
 def _planned(pipe: Builtin[Any], context: Context) -> Plan:
-    if context.share is None or pipe._local:
+    if pipe._local or not (context.share or context.shares_files):
         plan = pipe._plan(context)
         return plan if plan.context is context else plan._replace(context=context)
-    plan = pipe._plan(context._replace(share=None))
-    return plan._replace(context=context, share=context.share if plan.whole else None)
+    plan = pipe._plan(context._replace(share=None, shares_files=pipe._local_to_files))
+    return plan._replace(context=context, share=context.share if plan.whole or not context.plain else None)
 
 
 def opaque_plan(source: Iterable[Any], context: Context, name: str | None = None, whole: bool = False) -> Plan:
@@ -170,8 +207,9 @@ def opaque_plan(source: Iterable[Any], context: Context, name: str | None = None
         node = Agreed(shuffling, node)
     elif context.agreed and (whole or in_task()):
         node = Agreed(Shuffling(shuffling.step, context.agreed.fixed_seed), node)
+    share = context.share if whole or not context.plain else None
     live = hasattr(source, "functions")  # A DataPipe, ours or torch's.
-    return Plan(node, context, in_order=context.in_order, live_items=live, opaque=True, whole=whole)
+    return Plan(node, context, in_order=context.in_order, live_items=live, opaque=True, whole=whole, share=share)
 
 
 def size_of(pipe: Iterable[Any]) -> float | None:

@@ -23,6 +23,8 @@ class Book:
     opaques: list[Opaque] = field(default_factory=list)
     sources: list[Callable[[bool], str]] = field(default_factory=list)
     reads_files: bool = False
+    has_lanes: bool = False
+    """Ranks can each compute a part of what comes before the last stages."""
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
     plans: dict[Any, Any] = field(default_factory=dict)
@@ -60,7 +62,9 @@ class Context(NamedTuple):
     in_order: bool = False
     """A torchdata program's functions are called in the order that it wrote them, as they may be impure."""
     share: Share | None = None
-    """What this copy of the pipeline must keep, if no sharding filter does it."""
+    """What this copy of the pipeline must keep, if no sharding filter does it. Under a loader, the run says which."""
+    shares_files: bool = False
+    """Whole files may be dealt to the ranks, though their items may not."""
     agreed: Shuffling | None = None
     """Every copy computes these items before it takes its share, so all must draw the same random numbers."""
     frozen: Frozen | None = None

@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import DataError
 from feedline.core.origins import Origins
 
@@ -31,7 +33,7 @@ class Failure(Exception):
     def explained(self, origin: Any, origins: Origins) -> Exception:
         """The original error, saying which stage and sample raised it."""
         for index in self.path[1:]:
-            origin = origin[index]
+            origin = origin[index] if isinstance(origin, np.ndarray) else origin
         sample = origins.name(origin) + self.item
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)

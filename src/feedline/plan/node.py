@@ -12,6 +12,7 @@ from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
 from feedline.core.slabs import Slabs, call_with, keep_heap_warm
+from feedline.core.torch_pipes import Share
 from feedline.plan.fusion import Fused
 from feedline.plan.stage import Stage
 
@@ -92,6 +93,13 @@ class Run:
     """One pass over a plan. This base class is plain iteration: lazy, unseeded and in the caller's thread."""
 
     plain = True
+    lane = Share()
+    dealt: Cursor | None = None
+    """This rank's batches, if several ranks share the epoch."""
+    copies_sources = False
+    """Another lane of this process reads the opaque sources themselves."""
+    check_source: Callable[[str, str], None] | None = None
+    """Compares an opaque source's first item with the other ranks'."""
 
     def __init__(self, seed: int | None = None) -> None:
         keep_heap_warm()
@@ -107,7 +115,13 @@ class Run:
         """Drawn at first use, so that a pipeline with no shuffle leaves torch's generator alone."""
         if not self._seed:
             self._seed.append(draw_seed())
-        return self._seed[0]
+        return self._seed[0] if self.lane.step == 1 else derive(self._seed[0], "lane", *self.lane)
+
+    def in_lane(self, lane: Share) -> Self:
+        """This run, for one share of the items, with random numbers of its own."""
+        run = copy(self)
+        run.lane = lane
+        return run
 
     def lap(self, number: int) -> Self:
         """This run, with other random numbers."""

@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from operator import length_hint
 from typing import Any
 
 from feedline.core.block import State
 from feedline.core.cursor import Cursor, ItemCursor
-from feedline.core.graph import seed_graph
+from feedline.core.graph import copy_graph, seed_graph
+from feedline.plan.describe import in_words
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.scan import Place, Scan
 
@@ -41,7 +42,8 @@ class Opaque(Node):
 
     def open(self, run: Run, state: State) -> Cursor:
         if not run.plain:
-            return Scan(self.name, partial(self._generate, run), (), self.shuffling).open(run, state)
+            node = replace(self, iterable=copy_graph(self.iterable)) if run.copies_sources else self
+            return Scan(self.name, partial(node._generate, run), (), self.shuffling).open(run, state)
         base = run.origins.reserve(self, lambda index: f"item {index} of {self.name}")
         counter = iter(range(sys.maxsize, 0, -1))
         items = compress(chain.from_iterable(map(self._begin, [run])), counter)
@@ -64,5 +66,10 @@ class Opaque(Node):
         self.restore(place.carry)
         place.busy = busy
         run.unfinished.add(self)
-        yield from self._begin(run)
+        items = iter(self._begin(run))
+        if run.check_source and not place.emitted:
+            for first in islice(items, 1):
+                run.check_source(repr((self.shuffling.step, run.laps)), in_words(first))
+                yield first
+        yield from items
         run.unfinished.discard(self)

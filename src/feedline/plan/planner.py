@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from feedline.core.pipe import DataChunk
 from feedline.core.seeds import in_task
 from feedline.core.torch_pipes import Share
 from feedline.plan.context import Context
 from feedline.plan.fusion import inside_batches
+from feedline.plan.lanes import Deal, Lane
 from feedline.plan.node import Apply, Node, Shuffling
 from feedline.plan.scan import Agreed, seeded
 from feedline.plan.shard import EveryNth
@@ -36,6 +37,12 @@ class Plan(NamedTuple):
     """Nothing upstream has taken, or may have taken, a share of the items."""
     share: Share | None = None
     """Still to be taken. That too waits, so that copies of a pipeline deal out the very batches of a single one."""
+    files: Lane | None = None
+    """Where a part of that share is taken early, by whole files."""
+    last_batches: Literal["cuttable", "dropped"] | None = None
+    """If the node's items are batches, what may become of the last ones to give the ranks equal steps."""
+    salt: int = 0
+    """Gives the copies that a sharding filter tells apart their own random numbers."""
 
     @property
     def one_to_one(self) -> bool:
@@ -51,7 +58,9 @@ class Plan(NamedTuple):
             return self._replace(stages=(Stage(stage.label, gather, random=False),))
         if (frozen := self.context.frozen) and stage.random and stage.yields is Yields.EACH_RESULT:
             stage = stage._replace(fn=partial(_always_alike, frozen.seed, stage.fn))
-        return self._replace(stages=(*self.stages, stage))
+        plan = self.by_file() if stage.reads and not stage.lists else self
+        plan = plan._replace(stages=(*plan.stages, stage))
+        return plan._past_readers() if stage.lists else plan
 
     def computed(self) -> "Plan":
         """A barrier: the plan whose node yields values."""
@@ -64,23 +73,44 @@ class Plan(NamedTuple):
         """As `computed`, with no share left to take."""
         return self._past_readers().shared_out()._applied()
 
+    def dealt(self) -> tuple["Plan", Node]:
+        """The plan up to where a loader's ranks get their items, and the node that finishes those."""
+        plan = self._past_readers()
+        plan = plan if plan.one_to_one else plan.computed()
+        plan = plan.shared_out() if plan.files else plan
+        return plan, plan._replace(node=Deal(plan.node))._applied().node
+
     def shared_out(self) -> "Plan":
         if self.share is None:
             return self
-        return self._replace(node=EveryNth(self.share, self.node), share=None, whole=False)
+        if self.context.plain:
+            return self._replace(node=EveryNth(self.share, self.node), share=None, whole=False)
+        self.context.book.has_lanes = True
+        return self._replace(node=Lane(self.node, self.files), share=None, files=None)
+
+    def by_file(self) -> "Plan":
+        """Say that the node's items are files, each of which is about to be read on its own."""
+        context = self.context
+        if context.plain or self.files or self.opaque or not (self.share or context.shares_files):
+            return self
+        return self._replace(node=(files := Lane(self.node)), files=files)
 
     def _applied(self) -> "Plan":
         if not self.stages:
             return self
         book, agreed = self.context.book, self.context.agreed
         node: Node
-        node = apply = Apply(self.node, self.stages, book.new_number(), self.batch_size, self.immutable_items)
+        node = apply = Apply(
+            self.node, self.stages, book.new_number() + (self.salt << 32), self.batch_size, self.immutable_items
+        )
         book.jobs.append(apply)
         # Agreeing reads ahead, which a user's pipe need only bear under a loader.
         if agreed and any(stage.random for stage in self.stages) and (self.whole or (self.opaque and in_task())):
             node = Agreed(Shuffling(apply.step, agreed.fixed_seed), node)
         batch_size = None if self.expands else self.batch_size
-        return self._replace(node=node, stages=(), batch_size=batch_size, immutable_items=False, live_items=False)
+        return self._replace(
+            node=node, stages=(), batch_size=batch_size, immutable_items=False, live_items=False, last_batches=None
+        )
 
     def _past_readers(self) -> "Plan":
         """Apply the stages up to the last that makes many items of one, if any of them reads files."""
@@ -99,10 +129,12 @@ class Plan(NamedTuple):
         plan = self.deferring()
         return plan._replace(node=wrap(plan.node))
 
-    def batched(self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper) -> "Plan":
+    def batched(
+        self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper, drops: bool = False
+    ) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
         plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
-        plan = plan._replace(batch_size=size * (plan.batch_size or 1))
+        plan = plan._replace(batch_size=size * (plan.batch_size or 1), last_batches="dropped" if drops else "cuttable")
         if plain_wrap and not plan.stages:
             return plan._replace(node=group(wrapper, plan.node), immutable_items=False)
         stage = inside_batches(self.context.book.steps[-1], plan.stages, wrapper, plain_wrap)

@@ -33,6 +33,8 @@ class Resumable(Builtin[T_co]):
 
     _runs_users_code: ClassVar[bool] = True
     _passes_items_on: ClassVar[bool] = False
+    _yields_batches: ClassVar[bool] = False
+    """Its outputs are lists, which may be cut to give the ranks equal steps."""
     _blind: ClassVar[bool] = False
     """It neither inspects nor repeats items, so the maps before it may run after it."""
 
@@ -49,7 +51,8 @@ class Resumable(Builtin[T_co]):
     def _plan(self, context: Context) -> Plan:
         if len(self.datapipes) > 1 and must_run_as_one(self, context):
             return opaque_plan(self, context)
-        return self._joined([plan_of(pipe, context) for pipe in self.datapipes], context)
+        upstream = context if len(self.datapipes) == 1 else context._replace(shares_files=False)
+        return self._joined([plan_of(pipe, upstream) for pipe in self.datapipes], context)
 
     def _joined(self, plans: list[Plan], context: Context) -> Plan:
         context.book.steps.append(label := self._describe())
@@ -57,7 +60,7 @@ class Resumable(Builtin[T_co]):
         plans = [plan.deferring() if self._blind else plan.computed() for plan in plans]
         if len(plans) > 1 and all(stage.light for plan in plans for stage in plan.stages):
             plans = [plan.computed() for plan in plans]
-        if not all(plan.share for plan in plans):
+        if len(plans) > 1 and not all(plan.share and not plan.files for plan in plans):
             plans = [plan.shared_out() for plan in plans]
         generate: Generate = self.generate
         stages = tuple(stage for plan in plans for stage in plan.stages)
@@ -66,6 +69,8 @@ class Resumable(Builtin[T_co]):
             stages = (Stage(label, finish, random=any(stage.random for stage in stages)),)
         batch_size = max((plan.batch_size or 0 for plan in plans), default=0) or None
         nodes, largest = [plan.node for plan in plans], 1 if batch_size else LARGEST_CHUNK
+        kinds = {plan.last_batches for plan in plans} if self._passes_items_on else {None}
+        tagged = generate != self.generate
         return Plan(
             Scan(label, generate, nodes, shuffling, self._runs_users_code, self._passes_items_on, largest),
             context,
@@ -76,6 +81,13 @@ class Resumable(Builtin[T_co]):
             opaque=any(plan.opaque for plan in plans),
             whole=all(plan.whole for plan in plans),
             share=plans[0].share if plans else None,
+            files=plans[0].files if plans else None,
+            last_batches="cuttable"
+            if self._yields_batches
+            else kinds.pop()
+            if len(kinds) == 1 and not tagged
+            else None,
+            salt=max((plan.salt for plan in plans), default=0),
         )
 
     def _deferred(self, functions: Functions) -> tuple[Generate, Callable[[Any], Any]]:

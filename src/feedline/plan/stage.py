@@ -29,6 +29,8 @@ class Stage(NamedTuple):
     """One item may give more results than memory holds, so a task stops part of the way and another goes on."""
     reads: bool = False
     """It reads a file. Its results are cheap and many, so the stages after it get tasks of their own."""
+    lists: bool = False
+    """Its results are files, which are to be spread over workers and ranks."""
     costly: bool = False
     """It is worth workers from its first task on."""
     bulk: Callable[[list[Any]], list[Any]] | None = None

@@ -74,7 +74,9 @@ class _Stream:
         upstream_error = None
         while True:
             try:
-                while len(flying) < self._scheduler.read_ahead(self._job) and (message := next(messages, None)):
+                while len(flying) < self._scheduler.read_ahead(self._job) and (not flying or upstream.ready()):
+                    if (message := next(messages, None)) is None:
+                        break
                     flying.append(message)
             except Exception as error:
                 upstream_error = error

@@ -37,6 +37,7 @@ from feedline.ops.random_split import RandomSplitter
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
+from feedline.ops.syncing import FullSync
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "FlatMapper",
     "Flattener",
     "Forker",
+    "FullSync",
     "Grouper",
     "HashChecker",
     "Header",

@@ -1,0 +1,1 @@
+"""The inner modules of torchdata that programs import."""
