@@ -19,7 +19,7 @@ from feedline.ops.sharding import ShardingFilter
 from feedline.ops.syncing import FullSync, require_process_group
 from feedline.plan.builtin import is_all_builtin
 from feedline.plan.copies import sketch_of_data
-from feedline.ranks.team import packed, unpacked
+from feedline.ranks.states import packed, unpacked
 
 Reset = Callable[[Any], Any]
 InitHook = Callable[[Any, WorkerInfo], Any]

@@ -89,6 +89,15 @@ def is_partial(position: State) -> bool:
     return is_dealt(position) and position["rank"] is not None
 
 
+def is_filler(position: State) -> bool:
+    return is_dealt(position) and bool(position.get("filler"))
+
+
+def stored(position: State) -> State:
+    """Without its mark on a filler, which is about one rank's batch and not about the epoch."""
+    return {key: value for key, value in position.items() if key != "filler"} if is_dealt(position) else position
+
+
 def check_usable(position: State, rank: int, world: int) -> None:
     if is_partial(position) and (position["rank"], position["world"]) != (rank, world):
         raise StateError(

@@ -1,25 +1,15 @@
 """A loader's place among the ranks."""
 
 import base64
-import io
-import sys
 from collections.abc import Callable
 from itertools import count
-from traceback import walk_stack
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from feedline.core.block import State
-from feedline.core.cursor import Cursor
 from feedline.core.meeting import Meeting
 from feedline.core.torch_pipes import Share, rank_share
-from feedline.plan.node import Node, Run
-from feedline.ranks import positions
-from feedline.ranks.dealing import Table, from_one_lane
-from feedline.ranks.lanes import FromLanes
-from feedline.ranks.rules import Tail
+from feedline.ranks.states import packed, unpacked
 
 _DISAGREEMENT = (
     "Every rank must be given the same pipeline, data, seed and state, since the loader shares them out itself. "
@@ -28,9 +18,7 @@ _DISAGREEMENT = (
 
 
 class Team:
-    def __init__(self, rank: int | None, world: int | None, group: Any, tail: Tail, timeout: float | None) -> None:
-        if tail not in ("even", "drop", "uneven"):
-            raise ValueError(f"tail must be 'even', 'drop' or 'uneven', not {tail!r}")
+    def __init__(self, rank: int | None, world: int | None, group: Any, timeout: float | None) -> None:
         if world == 1 and rank is None:
             rank = 0
         if (rank is None) != (world is None):
@@ -41,10 +29,8 @@ class Team:
             raise ValueError(f"rank must be from 0 to {self.world - 1}, not {self.rank}")
         if group is not None and given != known:
             raise ValueError(f"This is rank {known.first} of {known.step} in its group, not {rank} of {world}")
-        self.tail = tail
         self.meeting = Meeting.of(group, timeout) if self.world > 1 and given == known else None
         self._topics = count()
-        self._passes = count()
 
     def first_ranks_seed(self, own: int) -> Callable[[], int]:
         """Rank 0 says its seed at once. The others wait for it only when they need it."""
@@ -61,12 +47,12 @@ class Team:
         if self.meeting:
             everyone = self.meeting.exchange(f"start/{next(self._topics)}", facts)
             for rank, theirs in enumerate(everyone):
-                if name := next((name for name in theirs if theirs[name] != everyone[0][name]), None):
-                    difference = f"rank 0 has {everyone[0][name]}, and rank {rank} has {theirs[name]}"
+                if name := next((name for name in theirs if theirs[name] != everyone[0].get(name)), None):
+                    difference = f"rank 0 has {everyone[0].get(name)}, and rank {rank} has {theirs[name]}"
                     raise RuntimeError(f"The ranks disagree on the {name}: {difference}. {_DISAGREEMENT}")
 
-    def check_source(self, name: str, words: str) -> None:
-        if self.meeting and not self.meeting.agrees(f"source/{name}", words):
+    def check_source(self, seed: int, name: str, words: str) -> None:
+        if self.meeting and not self.meeting.agrees(f"source/{seed}/{name}", words):
             raise RuntimeError(f"The source gives this rank other items than it gives another. {_DISAGREEMENT}")
 
     def everyones(self, state: dict[str, Any]) -> list[dict[str, Any]]:
@@ -74,37 +60,3 @@ class Team:
             raise RuntimeError("Gathering every rank's state needs their process group")
         own = base64.b64encode(packed(state)).decode()
         return [unpacked(base64.b64decode(each)) for each in self.meeting.exchange(f"state/{next(self._topics)}", own)]
-
-    def dealt(
-        self, node: Node, run: Run, position: positions.Position, tail: Tail, cuttable: bool, ahead: Callable[[], int]
-    ) -> Cursor:
-        table, lanes = Table(self.rank, self.world, tail, cuttable), position["lanes"]
-        first = positions.lanes_of(self.rank, self.world, lanes)[0]
-
-        def open_lane(lane: int, state: State) -> Cursor:
-            in_lane = run.in_lane(Share(lane, lanes))
-            in_lane.copies_sources = lane != first
-            return node.open(in_lane, state)
-
-        if lanes == 1:
-            return from_one_lane(table, open_lane, position)
-        if self.world > 1 and tail != "uneven" and self.meeting is None:
-            raise RuntimeError("The state's ranks read separate parts, so evening them out needs a process group")
-        meeting = None if tail == "uneven" else self.meeting
-        return FromLanes(table, open_lane, position, meeting, f"pass/{next(self._passes)}", ahead)
-
-
-def packed(state: dict[str, Any]) -> bytes:
-    torch.save(state, file := io.BytesIO())
-    return file.getvalue()
-
-
-def unpacked(data: bytes) -> dict[str, Any]:
-    state: dict[str, Any] = torch.load(io.BytesIO(data), weights_only=True)
-    return state
-
-
-def called_by_distributed_checkpoint() -> bool:
-    """It keeps one rank's value for each key, and loads only the keys that a fresh state has."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
-    return any(module.startswith("torch.distributed.checkpoint") for module in modules)
