@@ -24,9 +24,7 @@ _STEPS, _SHARDS, _SAMPLES_A_SHARD = 20, 2048, 200
 class AmongAbsentRanks(Meeting):
     def gather(self, topic, value):
         key, others = f"{self._name}/{topic}", [rank for rank in range(self.world) if rank != self.rank]
-        self._store.append(
-            key, "".join(json.dumps([rank, 999 if "pass" in topic else value]) + "\n" for rank in others)
-        )
+        self._store.append(key, "".join(json.dumps([rank, 8 if "pass" in topic else value]) + "\n" for rank in others))
         self._store.add(f"{key}/in", len(others))
         return super().gather(topic, value)
 

@@ -287,3 +287,15 @@ def test_the_deal_is_fair_and_never_depends_on_reading_ahead(seed):
     hands = [lane if choose.random() < 0.5 else choose.randint(0, len(lane)) for lane in lanes]
     known = settled_steps(hands, 0, "even")
     assert known == steps[: len(known)]
+
+
+def test_very_many_ranks_go_straight_to_their_batches():
+    pipe = fl.source(range(70_001)).shuffle().batch(16)
+    whole = list(loader_of(pipe))
+    for rank in (0, 511):
+        loader = loader_of(pipe, rank=rank, world_size=512)
+        assert list(islice(loader, 7)) == whole[rank : 7 * 512 : 512]
+    for steps in (2, 7):
+        list(islice(loader := loader_of(pipe, rank=5, world_size=512), steps))
+        (alone := loader_of(pipe)).load_state_dict(loader.state_dict())
+        assert list(iter(alone)) == whole[steps * 512 :]

@@ -69,6 +69,10 @@ class _Batches(Node):
     wrapper: Wrapper | None
     upstream: Node
 
+    def extent(self) -> tuple[int, int] | None:
+        inner = self.upstream.extent()
+        return inner and (inner[0] // self.size if self.drop_last else -(-inner[0] // self.size), inner[1] * self.size)
+
     def open(self, run: Run, state: State) -> Cursor:
         upstream = self.upstream.open(run, state)
         if isinstance(upstream, ItemCursor) and self.wrapper:

@@ -48,11 +48,14 @@ class Indexed(Node):
     def limited(self, count: int) -> Node | None:
         return replace(self, limit=count) if self.limit is None and self.shuffling is None else None
 
+    def extent(self) -> tuple[int, int]:
+        return len(self.data) if self.limit is None else min(self.limit, len(self.data)), 1
+
     def open(self, run: Run, state: State) -> Cursor:
         return BlockCursor(self._blocks(run, state or 0), state)
 
     def _blocks(self, run: Run, start: int) -> Iterator[Block]:
-        size = len(self.data) if self.limit is None else min(self.limit, len(self.data))
+        size = self.extent()[0]
         base = run.origins.reserve(id(self.data), self.namer, size)
         order = self.shuffling and keyed_order(size, self.shuffling.seed(run))
         count, memo = _FIRST_BLOCK, dict[int, Any]()

@@ -65,6 +65,10 @@ class Node(ABC):
         """The same items in the best order to feed a shuffle window."""
         return self
 
+    def extent(self) -> tuple[int, int] | None:
+        """If its position after n items is just n times a step: how many items it has, and that step."""
+        return None
+
     def limited(self, count: int) -> "Node | None":
         """The first `count` items, if this node can stop by itself."""
         return None

@@ -1,8 +1,10 @@
 """One rank's batches, before the last stages make them, when all ranks read the same lane."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,10 @@ from feedline.ranks.rules import CUT_STEPS, Part, Tail, batches_used, last_step
 
 Open = Callable[[int, State], Cursor]
 """From a lane and its position."""
+
+
+_WORTH_A_JUMP = 8192
+"""Samples in a step, over all ranks."""
 
 
 class Table(NamedTuple):
@@ -60,10 +66,27 @@ def one_step(batch: Any, origin: Any, position: Callable[[], Position], filler: 
     return Block([batch], objects([origin]), lambda _: position() | {"filler": filler})
 
 
-def from_one_lane(table: Table, open_lane: Open, position: Position) -> Cursor:
+def from_one_lane(table: Table, open_lane: Open, position: Position, extent: tuple[int, int] | None) -> Cursor:
     """Every rank works out the whole order and keeps its turns, so none need talk, and any one's state is enough."""
-    upstream = BlockCursor((block for _, block in unseen(open_lane, position["claims"][0])), None)
-    return BlockCursor(_turns(table, upstream, position["step"]), None)
+    claim, step = position["claims"][0], position["step"]
+    jumps: Iterable[Block] = ()
+    if extent and table.world * extent[1] >= _WORTH_A_JUMP and not claim[3]:
+        firsts = range(claim[1], extent[0] - (CUT_STEPS + 1) * table.world, table.world)
+        jumps = map(partial(_jump, table, open_lane, extent[1]), count(step + 1), firsts)
+        if firsts:
+            claim, step = _claim_at(firsts[-1] + table.world, extent[1]), step + len(firsts)
+    upstream = BlockCursor((block for _, block in unseen(open_lane, claim)), None)
+    return BlockCursor(chain(jumps, _turns(table, upstream, step)), None)
+
+
+def _claim_at(batches: int, stride: int) -> Claim:
+    return [0, batches, batches * stride, []]
+
+
+def _jump(table: Table, open_lane: Open, stride: int, step: int, first: int) -> Block:
+    """Straight to this rank's batch, where the others' would cost more than a seek does."""
+    block = open_lane(0, (first + table.rank) * stride).take(1)
+    return replace(block, after=lambda _: positions.complete(1, step, [_claim_at(first + table.world, stride)]))
 
 
 def _turns(table: Table, upstream: BlockCursor, step: int) -> Iterator[Block]:

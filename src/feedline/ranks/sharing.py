@@ -70,7 +70,7 @@ class Sharing:
             return self._undealt.open(in_lane, state)
 
         if lanes == 1:
-            return from_one_lane(self._table, open_lane, position)
+            return from_one_lane(self._table, open_lane, position, self._undealt.extent())
         if world > 1 and tail != "uneven" and self._team.meeting is None:
             raise RuntimeError("The state's ranks read separate parts, so evening them out needs a process group")
         meeting = None if tail == "uneven" else self._team.meeting
