@@ -47,18 +47,28 @@ if hasattr(os, "register_at_fork"):
 class _Worker:
     process: Any
     channel: Channel
+    number: int
     tasks: deque[tuple[Task, int]] = field(default_factory=deque)
     """In the order that it answers them, each with the number of workers that died running it."""
 
 
 class Processes(Pool):
-    """One channel for each worker: a killed process could die holding a shared queue's lock."""
+    """One channel for each worker: a killed process could die holding a shared queue's lock.
 
-    def __init__(self, jobs: Sequence[Job], start_method: str | None) -> None:
+    Unless `repeatable`, workers hold more than caches, so a death is a `WorkerError` from `collect`. With `by_name`,
+    spawned workers get the jobs through multiprocessing's own pickling, which shares locks and tensors but takes no
+    lambdas.
+    """
+
+    def __init__(
+        self, jobs: Sequence[Job], start_method: str | None, *, repeatable: bool = True, by_name: bool = False
+    ) -> None:
         method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         self._context: Any = multiprocessing.get_context(method)
         self._forks = method == "fork"
         self.start_seconds = 0.03 if self._forks else 2.0
+        self._sends_jobs = not self._forks and not by_name
+        self._repeatable = repeatable
         self._jobs = list(jobs)
         self._workers: list[_Worker] = []
         self._backlog: deque[Task] = deque()
@@ -71,34 +81,38 @@ class Processes(Pool):
     def grow(self, size: int) -> None:
         if len(self._workers) < size:
             self._pickle_jobs()
-            started = [self._start() for _ in range(size - len(self._workers))]
+            vacant = set(range(size)) - {worker.number for worker in self._workers}
+            started = [self._start(number) for number in sorted(vacant)[: size - len(self._workers)]]
             self._workers += started
             for worker in started:
                 self._introduce(worker)
 
     def _pickle_jobs(self) -> None:
-        if not self._forks and not self._pickled_jobs:
+        if self._sends_jobs and not self._pickled_jobs:
             self._pickled_jobs = cloudpickle.dumps(self._jobs)
 
-    def _start(self) -> _Worker:
+    def _start(self, number: int) -> _Worker:
         ours, theirs = self._context.Pipe()
         channel = Channel(ours, self._forks)
         _open_channels.add(channel)
-        args = (theirs, self._jobs, read_offsets()) if self._forks else (theirs, None, {})
+        args = (theirs, None if self._sends_jobs else self._jobs, read_offsets() if self._forks else {}, self._forks)
         process = self._context.Process(target=serve, args=args, name="feedline-worker", daemon=True)
         with theirs:
             process.start()
-        return _Worker(process, channel)
+        return _Worker(process, channel, number)
 
     def _introduce(self, worker: _Worker) -> None:
         with suppress(ConnectionError):  # It is dead already, which `collect` will find.
             worker.channel.offer_memory(worker.process.pid)
-            if not self._forks:
+            if self._sends_jobs:
                 worker.channel.connection.send_bytes(self._pickled_jobs)
 
     def submit(self, task: Task) -> None:
-        self._backlog.append(task)
-        self._dispatch()
+        if task.worker is None:
+            self._backlog.append(task)
+            self._dispatch()
+        else:
+            self._send(task, 0)
 
     def _dispatch(self) -> None:
         """A task is tied to a worker as late as can be, so that a slow one holds up few."""
@@ -106,7 +120,8 @@ class Processes(Pool):
             self._send(self._backlog.popleft(), 0)
 
     def _send(self, task: Task, deaths: int) -> None:
-        worker = min(self._workers, key=lambda worker: len(worker.tasks))
+        allowed = (worker for worker in self._workers if task.worker in (None, worker.number))
+        worker = min(allowed, key=lambda worker: len(worker.tasks))
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
@@ -146,6 +161,8 @@ class Processes(Pool):
         """Tasks are repeatable, so recovery is resubmission."""
         self._workers.remove(dead)
         ending = _stop([dead])[0]
+        if not self._repeatable:
+            raise WorkerError(f"Worker {dead.number} of {self._jobs[0].label} {ending}, and its position died with it")
         self.grow(len(self._workers) + 1)
         for place, (task, deaths) in enumerate(dead.tasks):
             if place == 0 and deaths + 1 == _ATTEMPTS:

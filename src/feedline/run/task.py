@@ -32,6 +32,8 @@ class Task:
     queue_depth: float = math.inf
     """How many tasks a worker must have in hand to stay busy while the trainer is."""
     reply: Reply | None = None
+    worker: int | None = None
+    """The number of the one process that may run it. Such a task is sent at once."""
 
 
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs) -> Reply:

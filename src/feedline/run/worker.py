@@ -20,15 +20,15 @@ from feedline.run.descriptors import reopen
 from feedline.run.task import Reply, perform
 
 
-def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int, int]) -> None:
-    """Answer each task in turn. A forked worker inherits `jobs`; any other receives them first."""
+def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int, int], forked: bool) -> None:
+    """Answer each task in turn. A worker that was started without `jobs` receives them first."""
     gc.freeze()  # Collections would write to every inherited object, and so copy its page.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group; the driver handles it.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     keep_heap_warm()
     reopen(offsets)
-    channel = Channel(connection, forked=jobs is not None)
+    channel = Channel(connection, forked)
     try:
         channel.accept_memory()
     except (EOFError, OSError):
