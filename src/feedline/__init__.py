@@ -5,6 +5,7 @@ from feedline.core.pipe import DataChunk, IterDataPipe, functional_datapipe
 from feedline.core.seeds import rng
 from feedline.loader import Loader
 from feedline.ops.sources import files, image_folder, source
+from feedline.stateful_dataloader import StatefulDataLoader
 
 __all__ = [
     "DataChunk",
@@ -12,6 +13,7 @@ __all__ = [
     "IterDataPipe",
     "Loader",
     "StateError",
+    "StatefulDataLoader",
     "WorkerError",
     "files",
     "functional_datapipe",

@@ -1,0 +1,37 @@
+"""What torch's DataLoader does for DataPipes: one seed for all workers and ranks, and a shard for each."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import IterDataPipe, MapDataPipe
+from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
+from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
+
+
+def takes_seed(dataset: Any) -> bool:
+    return isinstance(dataset, IterDataPipe)
+
+
+def unwrapped(dataset: Any) -> Any:
+    """The user's own pipe: DataLoader's wrapper hides its `state_dict`."""
+    while isinstance(dataset, _DataPipeSerializationWrapper):
+        dataset = dataset._datapipe
+    return dataset
+
+
+def seed(dataset: Any, shared_seed: int) -> None:
+    apply_random_seed(dataset, torch.Generator().manual_seed(shared_seed))
+
+
+def shard(dataset: Any, count: int, index: int) -> None:
+    if isinstance(dataset, IterDataPipe | MapDataPipe):
+        apply_sharding(dataset, count, index)
+
+
+def first_ranks(seed: int) -> int:
+    """Rank 0's seed. Every rank must call this."""
+    group, tensor = dist.new_group(backend="gloo"), torch.tensor(seed, device="cpu")
+    dist.broadcast(tensor, src=0, group=group)
+    dist.destroy_process_group(group)
+    return int(tensor)
