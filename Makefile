@@ -19,9 +19,9 @@ lint: .venv/.ready
 bench: .venv-peers/.ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 
-.venv/.ready: pyproject.toml
+.venv/.ready: pyproject.toml compat/torchdata/pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]" --editable compat/torchdata
 	touch $@
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements.txt
