@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import feedline as fl
 from benchmarks.workload import CORES, Workload, enter
+from benchmarks.workloads.dataloaders import enter_dataloaders
 from benchmarks.workloads.ours import enter_pipe
 
 
@@ -58,18 +59,37 @@ def ids(field, shape, batch):
     return batch["id"][:, 0].tolist()
 
 
-ALL = [
-    Workload("small", 2, Small, partial(ids, "tokens", (32,))),
-    Workload("large", 2, Large, partial(ids, "image", (3, 224, 224))),
-]
+def stack_fields(samples):
+    """A collate_fn as people write them."""
+    fields = {key: [sample[key] for sample in samples] for key in samples[0]}
+    return {
+        key: torch.stack(values) if torch.is_tensor(values[0]) else torch.from_numpy(np.stack(values))
+        for key, values in fields.items()
+    }
 
 
-@enter_pipe(ALL)
+def small_and_large(name):
+    return [
+        Workload(name.format("small"), 2, Small, partial(ids, "tokens", (32,))),
+        Workload(name.format("large"), 2, Large, partial(ids, "image", (3, 224, 224))),
+    ]
+
+
+PIPES, STATEFUL, CUSTOM = map(small_and_large, ("{}", "stateful-{}", "stateful-{}-custom"))
+ALL = PIPES + STATEFUL + CUSTOM
+SMALL, LARGE = ALL[::2], ALL[1::2]
+WORKERS = {"num_workers": CORES, "persistent_workers": True}
+
+enter_dataloaders(STATEFUL, **WORKERS)
+enter_dataloaders(CUSTOM, **WORKERS, collate_fn=stack_fields)
+
+
+@enter_pipe(PIPES)
 def pipe(data):
     return fl.source(data).shuffle().batch(data.batch_size).collate()
 
 
-@enter(ALL, "DataLoader, 2 workers", num_workers=CORES, persistent_workers=True)
+@enter(PIPES, "DataLoader, 2 workers", **WORKERS)
 @enter(ALL, "DataLoader, inline")
 def dataloader(data, **options):
     return DataLoader(data, data.batch_size, shuffle=True, **options).__iter__
@@ -105,7 +125,7 @@ class Batches(IndexBatches):
 
 
 @enter(ALL, "SPDL, threads", "spdl.pipeline", processes=False)
-@enter(ALL[:1], "SPDL, process pool", "spdl.pipeline", processes=True)
+@enter(SMALL, "SPDL, process pool", "spdl.pipeline", processes=True)
 def spdl_pipeline(data, processes):
     from spdl.pipeline import PipelineBuilder
 
@@ -122,8 +142,8 @@ def spdl_pipeline(data, processes):
     return epoch
 
 
-@enter(ALL[:1], "SPDL, 2 subprocesses", "spdl.pipeline", segment_bytes=None)
-@enter(ALL[1:], "SPDL, segment pools", "spdl.pipeline", segment_bytes=40 << 20)
+@enter(SMALL, "SPDL, 2 subprocesses", "spdl.pipeline", segment_bytes=None)
+@enter(LARGE, "SPDL, segment pools", "spdl.pipeline", segment_bytes=40 << 20)
 def spdl_subprocesses(data, segment_bytes):
     from spdl.pipeline import SharedMemorySegmentPool, iterate_in_subprocess
 

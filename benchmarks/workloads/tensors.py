@@ -7,6 +7,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 
 import feedline as fl
 from benchmarks.workload import Workload, enter, in_epochs
+from benchmarks.workloads.dataloaders import enter_dataloaders
 from benchmarks.workloads.ours import enter_pipe
 
 
@@ -20,28 +21,36 @@ def ids(shape, batch):
     return labels.numpy().tolist()
 
 
-ALL = [
-    Workload("tensors-floats", 2, partial(dataset, (200_000, 64), torch.float32), partial(ids, (64,))),
-    Workload("tensors-bytes", 2, partial(dataset, (50_000, 3, 32, 32), torch.uint8), partial(ids, (3, 32, 32))),
-]
+def floats_and_bytes(name, target):
+    kinds = {"floats": ((200_000, 64), torch.float32), "bytes": ((50_000, 3, 32, 32), torch.uint8)}
+    return [
+        Workload(f"{name}-{kind}", target, partial(dataset, shape, dtype), partial(ids, shape[1:]))
+        for kind, (shape, dtype) in kinds.items()
+    ]
 
 
-@enter_pipe(ALL)
+PIPES, STATEFUL = floats_and_bytes("tensors", 2), floats_and_bytes("stateful-tensors", 10)
+ALL = PIPES + STATEFUL
+
+enter_dataloaders(STATEFUL, batch_size=256)
+
+
+@enter_pipe(PIPES)
 def pipe(data):
     return fl.source(data).shuffle().batch(256).collate()
 
 
-@enter(ALL, "DataLoader, whole batches")
+@enter(PIPES, "DataLoader, whole batches")
 def whole_batches(data):
     return DataLoader(data, sampler=BatchSampler(RandomSampler(data), 256, False), batch_size=None).__iter__
 
 
-@enter(ALL, "DataLoader")
+@enter(PIPES, "DataLoader")
 def dataloader(data):
     return DataLoader(data, 256, shuffle=True).__iter__
 
 
-@enter(ALL, "tf.data gather", "tensorflow")
+@enter(PIPES, "tf.data gather", "tensorflow")
 def tensorflow(data):
     import tensorflow as tf
 
