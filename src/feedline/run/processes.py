@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import time
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import cloudpickle
@@ -135,7 +136,7 @@ class Processes(Pool):
             worker.channel.connection.send_bytes(message)
 
     def collect(self, timeout: float) -> None:
-        ready = wait([worker.channel.connection for worker in self._workers], timeout)
+        ready = _readable([worker.channel.connection for worker in self._workers], timeout)
         for worker in list(self._workers):
             if worker.channel.connection in ready:
                 self._receive(worker)
@@ -151,8 +152,8 @@ class Processes(Pool):
             return
         task, _ = worker.tasks.popleft()
         try:
-            reply, size = worker.channel.unpack(message)
-            task.reply = reply._replace(size=size)
+            (value, raised, seconds), size = worker.channel.unpack(message)
+            task.reply = Reply(value, raised, seconds, size)
         except Exception as error:
             error.add_note(f"While receiving the result of {task.job.label} from a worker process")
             task.reply = Reply(None, error)
@@ -197,6 +198,16 @@ class Processes(Pool):
         self._backlog.clear()
         if os.getpid() == self._owner:
             _stop(workers)
+
+
+def _readable(connections: list[Connection], timeout: float) -> list[Any]:
+    """multiprocessing's `wait` builds a selector on each call, which costs as much as a small message."""
+    if not hasattr(select, "poll"):
+        return wait(connections, timeout)
+    poller, by_descriptor = select.poll(), {connection.fileno(): connection for connection in connections}
+    for descriptor in by_descriptor:
+        poller.register(descriptor, select.POLLIN)
+    return [by_descriptor[descriptor] for descriptor, _ in poller.poll(1000 * timeout)]
 
 
 def _stop(workers: Sequence[_Worker]) -> list[str]:

@@ -36,13 +36,13 @@ class Task:
     """The number of the one process that may run it. Such a task is sent at once."""
 
 
-def perform(job: Job, args: tuple[Any, ...], slabs: Slabs) -> Reply:
+def perform(job: Job, args: tuple[Any, ...], slabs: Slabs, weighs: bool = True) -> Reply:
     started = time.perf_counter()
     try:
         value = call_with(slabs, job, *args)
     except Exception as error:
         return Reply(None, error)
-    return Reply(value, None, time.perf_counter() - started, _weigh(value))
+    return Reply(value, None, time.perf_counter() - started, _weigh(value) if weighs else 0)
 
 
 def _weigh(value: Any, depth: int = 8) -> int:

@@ -17,7 +17,7 @@ from feedline.core.slabs import keep_heap_warm
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.descriptors import reopen
-from feedline.run.task import Reply, perform
+from feedline.run.task import perform
 
 
 def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int, int], forked: bool) -> None:
@@ -42,10 +42,10 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
             try:
                 (number, args), _ = channel.unpack(message)
                 jobs = jobs or pickle.loads(pickled_jobs)
-                answer = channel.pack(perform(jobs[number], args, channel.slabs))
+                answer = channel.pack(perform(jobs[number], args, channel.slabs, weighs=False)[:3])
             except Exception as error:
                 error.add_note("While passing data or functions between a worker process and the driver")
-                answer = channel.pack(Reply(None, error))
+                answer = channel.pack((None, error, 0.0))
             args = None
             connection.send_bytes(answer)
 

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from feedline.collate import default_collate
 from feedline.core.slabs import SMALLEST_SLAB
+from feedline.plan.describe import SCALARS
 from feedline.stateful_dataloader.torch_internals import is_stock_collation
 
 _SLOW_SECONDS = 500e-6
@@ -20,7 +21,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 def quickened(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     if is_stock_collation(collate_fn):
         return default_collate
-    return collate_fn if collate_fn is torch.utils.data.default_convert else _StackingIntoSlabs(collate_fn).collate
+    return _convert if collate_fn is torch.utils.data.default_convert else _StackingIntoSlabs(collate_fn).collate
+
+
+def _convert(sample: Any) -> Any:
+    """`default_convert`, without its slow checks for the usual types."""
+    if type(sample) is tuple:
+        return [_convert(part) for part in sample]
+    return sample if type(sample) in SCALARS else torch.utils.data.default_convert(sample)
 
 
 class _StackingIntoSlabs(TorchFunctionMode):

@@ -62,14 +62,14 @@ class Crew:
 
     def first_done(self, tasks: Sequence[Task]) -> int:
         """Wait for any of `tasks`, and return its index."""
-        if self._pinner:
-            self._collect(0)  # So that later batches are pinned during the training step.
         deadline = time.monotonic() + (self._timeout or math.inf)
-        while all(task.reply is None for task in tasks):
+        while True:
+            for index, task in enumerate(tasks):
+                if task.reply is not None:
+                    return index
             if (left := deadline - time.monotonic()) <= 0:
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
             self._collect(min(left, _POLL_SECONDS))
-        return next(index for index, task in enumerate(tasks) if task.reply is not None)
 
     def _collect(self, timeout: float) -> None:
         if not self.alive:
@@ -90,6 +90,8 @@ class Crew:
         """A finished task's batch, error and update. The batch's memory is reused once the trainer drops it."""
         reply = task.reply
         assert reply is not None
+        if self._pinner:
+            self._collect(0)  # So that later batches are pinned during the training step.
         if reply.error is not None:
             return None, reply.error, None
         (batch, error, update), reply.value[index] = reply.value[index], None

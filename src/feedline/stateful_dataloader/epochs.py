@@ -158,7 +158,7 @@ class Epochs:
         shared_seed: int | None,
     ) -> Pass:
         workers, stateful = loader.num_workers, has_copies(loader)
-        arguments: list[tuple[Any, ...]] = [(copy,) for copy in copies or [None] * (workers or 1)]
+        arguments: list[tuple[Any, ...]] = [(copy,) for copy in copies] if copies else [(None,)] * (workers or 1)
         if order is None:
             arguments = [(*each, shared_seed, loader.snapshot_every_n_steps) for each in arguments]
         if workers and not _gathers_inline(loader):

@@ -19,8 +19,10 @@ States = Sequence[Any]
 
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 _NUMPY: Any = np.random.random.__self__  # type: ignore[attr-defined]
-_TWISTER: Any = np.random.get_bit_generator()
+_bit_generator: Any = np.random.get_bit_generator  # type: ignore[attr-defined]
+_TWISTER = _bit_generator()
 _TORCH = torch.default_generator
+_TORCH_BYTES = _TORCH.get_state().nbytes
 GLOBALS = (_PYTHON, _NUMPY, _TORCH)
 
 
@@ -53,7 +55,7 @@ _FIELDS = _fields()
 
 
 def read() -> States:
-    if _FIELDS is None or np.random.get_bit_generator() is not _TWISTER:
+    if _FIELDS is None or _bit_generator() is not _TWISTER:
         return random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), _TORCH.get_state()
     python, twister, normal = _FIELDS
     return (python.tobytes(), _PYTHON.gauss_next), (twister.tobytes(), normal.tobytes()), _TORCH.get_state()
@@ -70,4 +72,5 @@ def write(states: States) -> None:
 
 
 def alike(first: States, second: States) -> tuple[bool, bool, bool]:
-    return first[0] == second[0], first[1] == second[1], first[2].numpy().tobytes() == second[2].numpy().tobytes()
+    torchs = ctypes.string_at(first[2].data_ptr(), _TORCH_BYTES) == ctypes.string_at(second[2].data_ptr(), _TORCH_BYTES)
+    return first[0] == second[0], first[1] == second[1], torchs

@@ -40,7 +40,10 @@ class _Indexed(Pass):
 
     def _count(self, number: int, place: Any) -> None:
         self.yielded += 1
-        self._ahead[number] = place
+        if number == self._first:
+            self._first, self._place = number + 1, place
+        else:
+            self._ahead[number] = place
         while self._first in self._ahead:
             self._place = self._ahead.pop(self._first)
             self._first += 1
@@ -67,7 +70,8 @@ class InlineIndexed(_Indexed):
         self._replica, self._slabs = replica, slabs
 
     def _fetch(self) -> Any:
-        self._forgo_failure()
+        if self._failed:
+            self._forgo_failure()
         number, indices, place = self._draw(False)
         self._failed = number, place
         batch = call_with(self._slabs, self._replica.fetch, self._seed, number, indices)
@@ -100,7 +104,7 @@ class PooledIndexed(_Indexed):
         self._coming: deque[_Coming] = deque()
         self._place = order.place(costly=True)
         self._exhausted, self._refill_at = False, 0
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
         if self.has_users_state and self._in_order:
             self.every = loader.snapshot_every_n_steps
         # A sampler may draw once more when it ends, so only torch's own read-ahead may reach its last batch.
@@ -123,7 +127,7 @@ class PooledIndexed(_Indexed):
             del coming[index + 1]
         number, place, task, within = coming.popleft()
         batch, error, update = self._crew.take(task, within)
-        if not within and task.reply and error is None:
+        if self._grouped_until and not within and task.reply and error is None:
             self._crew.pace.record(task.reply, task.inputs, task.inputs, time.perf_counter())
         if error is None:
             self._count(number, place)

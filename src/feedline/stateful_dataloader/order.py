@@ -37,7 +37,7 @@ class Samplers:
         self.batched = type(outermost) in _BATCHERS
         """It is batched here, so that the position counts samples and the sampler's own state is within reach."""
         self.source = source = outermost.sampler if self.batched else outermost
-        decided = type(source) in _DECIDED_AT_ONCE
+        decided = type(source) in _DECIDED_AT_ONCE or isinstance(loader.dataset, data.IterableDataset)
         if type(source) in _RANDOM and source.generator is not torch.default_generator:
             decided = source.generator is None or ours.is_one_permutation(source)
         self.decided = decided

@@ -16,7 +16,7 @@ def takes_seed(dataset: Any) -> bool:
 def unwrapped(dataset: Any) -> Any:
     """The user's own pipe: DataLoader's wrapper hides its `state_dict`."""
     while isinstance(dataset, _DataPipeSerializationWrapper):
-        dataset = dataset._datapipe
+        dataset = vars(dataset)["_datapipe"]
     return dataset
 
 
@@ -31,7 +31,8 @@ def shard(dataset: Any, count: int, index: int) -> None:
 
 def first_ranks(seed: int) -> int:
     """Rank 0's seed. Every rank must call this."""
-    group, tensor = dist.new_group(backend="gloo"), torch.tensor(seed, device="cpu")
+    group: Any = dist.new_group(backend="gloo")
+    tensor = torch.tensor(seed, device="cpu")
     dist.broadcast(tensor, src=0, group=group)
     dist.destroy_process_group(group)
     return int(tensor)

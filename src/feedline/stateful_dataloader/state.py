@@ -67,7 +67,7 @@ def place_of(state: Mapping[str, Any], rank: int, world: int) -> Place:
             "different data, so each must save its own state, and resume at the same world size"
         )
     place = Place(*(own or state["any_rank"]))
-    if place.mark is None:
+    if (mark := place.mark) is None:
         return place
     if not same_world and not place.elastic:
         raise StateError(
@@ -77,11 +77,8 @@ def place_of(state: Mapping[str, Any], rank: int, world: int) -> Place:
     # The count may be another rank's, unless Accelerate has been at it.
     if state["world_size"] == 1 or "_iterator_finished" in state:
         place = place._replace(yielded=FINISHED if state.get("_iterator_finished") else max(0, state["_num_yielded"]))
-    if own is None:
-        place = place._replace(mark=_for_another_rank(place.mark))
-    if place.yielded < place.mark["yielded"]:
-        place = place._replace(mark=_rewound(place.mark))
-    return place
+    mark = mark if own else _for_another_rank(mark)
+    return place._replace(mark=_rewound(mark) if place.yielded < mark["yielded"] else mark)
 
 
 def _for_another_rank(mark: Mark) -> Mark:

@@ -16,7 +16,8 @@ class _Streamed(Pass):
 
     def __init__(self, mark: Mark | None, copies: list[Copy]) -> None:
         self._copies = copies
-        self.yielded, self._turn = (mark["yielded"], mark["turn"]) if mark else (0, 0)
+        self.yielded = mark["yielded"] if mark else 0
+        self._turn: int = mark["turn"] if mark else 0
         self.has_users_state = any(copy["keeps_state"] for copy in copies)
 
     def _mark(self) -> Mark:
