@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import DataError
 from feedline.core.origins import Origins
 
@@ -18,6 +20,9 @@ class Failure(Exception):
 
     @classmethod
     def of(cls, error: Exception, stage: str, item: Any, index: int) -> "Failure":
+        if isinstance(error, Relabelled):
+            failure: Failure = error.args[0]
+            return failure.at(index)
         if isinstance(error, Failure):
             return cls(error.error, error.stage, error.item, (index, *error.path))
         return cls(error, stage, _identify(item), (index,))
@@ -28,7 +33,7 @@ class Failure(Exception):
     def explained(self, origin: Any, origins: Origins) -> Exception:
         """The original error, saying which stage and sample raised it."""
         for index in self.path[1:]:
-            origin = origin[index]
+            origin = origin[index] if isinstance(origin, np.ndarray) else origin
         sample = origins.name(origin) + self.item
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)
@@ -36,9 +41,15 @@ class Failure(Exception):
         return self.error
 
 
+class Relabelled(Exception):
+    """Carries the Failure of a stage that ran inside another, on the same item."""
+
+
 def _identify(item: Any) -> str:
     if isinstance(item, dict) and isinstance(item.get("__key__"), str):
         return f" (key {item['__key__']!r})"
+    if type(item) is tuple and len(item) == 2 and hasattr(type(item[1]), "read"):
+        item = item[0]
     if isinstance(item, str):
         abbreviate = reprlib.Repr()
         abbreviate.maxstring = 200

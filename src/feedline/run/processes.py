@@ -109,11 +109,11 @@ class Processes(Pool):
                 worker.channel.connection.send_bytes(self._pickled_jobs)
 
     def submit(self, task: Task) -> None:
-        if task.worker is None:
-            self._backlog.append(task)
-            self._dispatch()
-        else:
+        if task.follows or task.worker is not None:
             self._send(task, 0)
+        else:
+            self._backlog.append(task)
+        self._dispatch()
 
     def _dispatch(self) -> None:
         """A task is tied to a worker as late as can be, so that a slow one holds up few."""
@@ -122,7 +122,8 @@ class Processes(Pool):
 
     def _send(self, task: Task, deaths: int) -> None:
         allowed = (worker for worker in self._workers if task.worker in (None, worker.number))
-        worker = min(allowed, key=lambda worker: len(worker.tasks))
+        earlier = task.follows and task.follows.ran_on
+        task.ran_on = worker = min(allowed, key=lambda worker: (worker is not earlier, len(worker.tasks)))
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
