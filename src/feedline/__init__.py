@@ -8,6 +8,7 @@ from feedline.loader import Loader
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
+from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Place",
     "Resumable",
     "StateError",
+    "StatefulDataLoader",
     "WorkerError",
     "dataloader2",
     "datapipes",
