@@ -29,6 +29,8 @@ from feedline.run.expansion import ExpansionJob
 from feedline.run.passes import Pass
 from feedline.run.processes import Processes
 from feedline.run.scheduler import Scheduler
+from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error, without_holes
+from feedline.run.stalls import watched
 from feedline.run.threads import Threads
 
 T = TypeVar("T")
@@ -46,6 +48,7 @@ class Loader(Generic[T]):
         rank, world_size: This loader's place among the data-parallel ranks; by default, torch.distributed's.
         group: Their process group, if it is not the whole job.
         tail: "even" cuts the last batches so that all ranks take equal steps; "drop" drops them; or "uneven".
+        on_error: "skip" passes over up to `max_skipped` samples an epoch whose stages fail, and lists them.
         timeout: Seconds to wait for a worker's result or another rank before raising TimeoutError.
         start_method: "fork" (the default on Linux), "forkserver" or "spawn" (the default elsewhere).
         replicas: How many sharded copies to run of your own pipe, if a `sharding_filter` feeds it.
@@ -73,18 +76,24 @@ class Loader(Generic[T]):
         world_size: int | None = None,
         group: Any = None,
         tail: Tail = "even",
+        on_error: OnError = "raise",
+        max_skipped: int = DEFAULT_MAX_SKIPPED,
         timeout: float | None = None,
         start_method: str | None = None,
         replicas: int = DEFAULT_REPLICAS,
     ) -> None:
         _check_arguments(workers, executor, timeout)
+        self._skipping = skips = checked_on_error(on_error)
+        self._max_skipped, self._skips = max_skipped, Skips(max_skipped)
         self._pipe = source(pipe)
         self._book = book = Book(replicas)
         self._team = team = Team(rank, world_size, group, timeout)
         context = Context(book, plain=False, in_order=self._in_order, share=Share())
         undealt, self._node = plan_of(self._pipe, context).dealt()
         self._applies = {
-            node: (ExpansionJob if node.unbounded else ApplyJob)(node.stages, node.batch_size)
+            node: (ExpansionJob if node.unbounded else ApplyJob)(
+                node.stages, node.batch_size, skips and not node.aligned
+            )
             for node in book.jobs
             if isinstance(node, Apply)
         }
@@ -117,6 +126,11 @@ class Loader(Generic[T]):
         return bool(self._pass and positions.is_filler(self._pass.position()))
 
     @property
+    def skipped(self) -> list[Skipped]:
+        """The samples that the latest pass has passed over, each with its stage and error."""
+        return list(self._skips.records)
+
+    @property
     def epoch(self) -> int:
         """The epoch in progress, or else the one that the next pass will be."""
         return self._epoch
@@ -135,7 +149,7 @@ class Loader(Generic[T]):
             self._stop_at(self._epoch + 1, None)
         current = self._begin()
         try:
-            while block := next(current.blocks, None):
+            while block := watched(next, self._scheduler.running_inline, current.blocks, None):
                 items, block = current.hand_out(as_values(block.items), block.after), None
                 yield from items
                 if self._pass is not current:
@@ -145,18 +159,23 @@ class Loader(Generic[T]):
             raise
         finally:
             current.blocks = iter(())
+        if self._skips.records and current.position() is None and self._team.world == 1:
+            self._skips.check_not_all()
         self._stop_at(self._epoch + 1, None)
 
     def _begin(self) -> Pass:
         dealt = self._team.world > 1 or positions.is_dealt(self._resume_at)
         unordered = None if self._ordered or dealt else self._node
-        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, unordered)
+        self._skips = Skips(self._max_skipped)
+        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, unordered, self._skips)
         current = Pass(run, self._resume_at, self._own_states())
         if dealt:
             facts = {"seed": self._seed, "epoch": self._epoch}
             current.blocks = self._sharing.blocks(run, self._resume_at, facts, self._scheduler.read_ahead)
         else:
             current.blocks = self._node.open(run, self._resume_at).blocks()
+        if self._skipping:
+            current.blocks = without_holes(current.blocks, fill=self._team.world > 1)
         self._pass, self._resume_at, self._data = current, None, None
         return current
 

@@ -79,7 +79,7 @@ class Zipper(_Combiner[T_co]):
     [('a', 0), ('b', 1)]
     """
 
-    _name = "zip"
+    _name, _aligns = "zip", True
 
     @overload
     def __init__(self: "Zipper[tuple[T, U]]", first: IterDataPipe[T], second: IterDataPipe[U], /) -> None: ...
@@ -110,7 +110,7 @@ class ZipperLongest(_Combiner[tuple[Any, ...]]):
     [('a', 0), ('b', -1)]
     """
 
-    _name, _blind = "zip_longest", False
+    _name, _blind, _aligns = "zip_longest", False, True
 
     def __init__(self, *datapipes: IterDataPipe[Any], fill_value: Any = None) -> None:
         super().__init__(*datapipes)

@@ -8,7 +8,7 @@ from feedline.core.pipe import DataChunk, T, T_co, U, functional_datapipe
 from feedline.ops.columns import check_arity, check_columns, into_column, on_columns, with_arguments
 from feedline.plan.builtin import Each
 from feedline.plan.describe import label_of
-from feedline.plan.fusion import checked_verdict
+from feedline.plan.loops import checked_verdict
 from feedline.plan.stage import Stage, Yields
 
 

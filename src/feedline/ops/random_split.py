@@ -41,7 +41,7 @@ class Split(Resumable[T_co]):
 
     def _plan(self, context: Context) -> Plan:
         frozen = Frozen(derive(repr(self.shared["seed"])), count(1), [])
-        source = plan_of(self.datapipes[0], context._replace(frozen=frozen, in_order=False))
+        source = plan_of(self.datapipes[0], context._replace(frozen=frozen, aligned=True, in_order=False))
         split = copy(self)
         split._watches = source.opaque
         plan = split._joined([source], context)

@@ -68,6 +68,8 @@ class Context(NamedTuple):
     agreed: Shuffling | None = None
     """Every copy computes these items before it takes its share, so all must draw the same random numbers."""
     frozen: Frozen | None = None
+    aligned: bool = False
+    """Each item's place decides what it is paired with, or which split it is in."""
 
     @property
     def lazy(self) -> bool:

@@ -30,11 +30,18 @@ class Failure(Exception):
     def at(self, index: int) -> "Failure":
         return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
 
-    def explained(self, origin: Any, origins: Origins) -> Exception:
-        """The original error, saying which stage and sample raised it."""
+    def shifted(self, offset: int) -> "Failure":
+        return self.at(offset + self.path[0])
+
+    def sample(self, origin: Any, origins: Origins) -> str:
+        """In words, given the origin of the input."""
         for index in self.path[1:]:
             origin = origin[index] if isinstance(origin, np.ndarray) else origin
-        sample = origins.name(origin) + self.item
+        return origins.name(origin) + self.item
+
+    def explained(self, origin: Any, origins: Origins) -> Exception:
+        """The original error, saying which stage and sample raised it."""
+        sample = self.sample(origin, origins)
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)
         self.error.add_note(f"In stage {self.stage}, on {sample}")

@@ -1,15 +1,10 @@
-"""Running stages, over a list or lazily. Neighbouring maps and filters become one loop.
-
-The loop's source is put together here, because a loop or a generator for each stage costs as much as a cheap
-function does. Each item goes all the way through before the next starts, so only one intermediate value is alive.
-"""
+"""Running stages, over a list or lazily."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, groupby
-from textwrap import indent
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -17,79 +12,9 @@ from feedline.core.block import Array, Items, as_values
 from feedline.core.cursor import Cursor, ItemCursor
 from feedline.core.origins import Origins
 from feedline.plan.failure import Failure, Relabelled
+from feedline.plan.loops import LOOP_FILE, MOST_FUSED, compiled_loop
+from feedline.plan.skipping import Hole, Outcome, Salvaged, past_failures
 from feedline.plan.stage import Stage, Yields
-
-_LOOP = """\
-def loop(items, fns, results, verdicts, failed):
-    {names}, = fns
-    for item in items:
-        try:
-{body}
-        except Exception as error:
-            stopped = error, stage_of_line[error.__traceback__.tb_lineno], item
-            break
-    else:
-        return None
-    {fail} failed(*stopped)
-"""
-_BODY_LINE = 5
-_MOST_FUSED = 32  # Each filter indents the rest, and Python allows 100 levels.
-
-
-@cache
-def _loop(filters: tuple[bool, ...], lazy: bool) -> Callable[..., Any]:
-    """A function that returns `failed(...)` if a stage fails or, if `lazy`, a generator that raises it."""
-    lines = list(_body(filters, lazy, 0, "item"))
-    source = _LOOP.format(
-        names=", ".join(f"fn{number}" for number in range(len(filters))),
-        body=indent("\n".join(line for _, line in lines), " " * 12),
-        fail="raise" if lazy else "return",
-    )
-    # A line number tells which stage failed, at no cost to those that do not.
-    stage_of_line = {number: stage for number, (stage, _) in enumerate(lines, _BODY_LINE)}
-    scope: dict[str, Any] = {"not_boolean": _not_boolean, "stage_of_line": stage_of_line}
-    exec(compile(source, "<fused stages>", "exec"), scope)
-    loop: Callable[..., Any] = scope["loop"]
-    return loop
-
-
-def _body(filters: tuple[bool, ...], lazy: bool, first: int, value: str) -> Iterator[tuple[int, str]]:
-    """The source lines for the stages from `first` on, each with its stage's number."""
-    for stage in range(first, len(filters)):
-        if filters[stage]:
-            yield stage, f"verdict = fn{stage}({value})"
-            yield stage, "if verdict is True:"
-            yield from ((number, f"    {line}") for number, line in _body(filters, lazy, stage + 1, value))
-            yield stage, "elif verdict is False: " + ("pass" if lazy else "verdicts.append(False)")
-            yield stage, "else: raise not_boolean(verdict)"
-            return
-        call, value = f"fn{stage}({value})", "value"
-        if stage + 1 < len(filters):
-            yield stage, f"value = {call}"
-        else:
-            value = call
-    keep = f"yield {value}" if lazy else f"results.append({value})" + "; verdicts.append(True)" * any(filters)
-    yield len(filters) - 1, keep
-
-
-def _not_boolean(result: Any) -> ValueError:
-    return ValueError(f"A filter's function must return True or False, not {type(result).__name__}: wrap it in bool()")
-
-
-def checked_verdict(result: Any) -> bool:
-    if not isinstance(result, bool):
-        raise _not_boolean(result)
-    return result
-
-
-class Outcome(NamedTuple):
-    """What stages made of a list of items, up to the first failure."""
-
-    items: list[Any]
-    places: Array | None
-    """For each item, the index of its input. None if they are the same."""
-    failure: Failure | None
-
 
 Explain = Callable[[Failure], Exception]
 
@@ -109,7 +34,7 @@ class _Loop:
         def failed(error: Exception, stage: int, item: Any) -> Failure:
             return Failure.of(error, self._labels[stage], item, max(len(results), len(verdicts)))
 
-        failure = _loop(self._filters, False)(items, self._fns, results, verdicts, failed)
+        failure = compiled_loop(self._filters, False)(items, self._fns, results, verdicts, failed)
         places = np.frombuffer(bytearray(verdicts), bool).nonzero()[0] if any(self._filters) else None
         return Outcome(results, places, failure)
 
@@ -117,7 +42,7 @@ class _Loop:
         def failed(error: Exception, stage: int, item: Any) -> Exception:
             return explain(Failure.of(error, self._labels[stage], item, 0))
 
-        results: Iterator[Any] = _loop(self._filters, True)(items, self._fns, None, None, failed)
+        results: Iterator[Any] = compiled_loop(self._filters, True)(items, self._fns, None, None, failed)
         return results
 
 
@@ -150,7 +75,7 @@ class _Expansion:
 
     def __call__(self, items: Sequence[Any]) -> Outcome:
         fn = self.stage.fn
-        groups, _, failure = _Loop([self.stage._replace(fn=lambda item: list(fn(item)))])(items)
+        groups, _, failure, _ = _Loop([self.stage._replace(fn=lambda item: list(fn(item)))])(items)
         return Outcome(
             list(chain.from_iterable(groups)), np.arange(len(groups)).repeat(list(map(len, groups))), failure
         )
@@ -169,31 +94,44 @@ class _Expansion:
 
 
 class Fused:
-    """Stages, ready to run."""
+    """Stages, ready to run. With `skips`, an item that fails is passed over."""
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], skips: bool = False) -> None:
+        self._skips = skips
         self._parts: list[_Loop | _Bulk | _Expansion] = []
-        for alone, run in groupby(stages, lambda stage: bool(stage.bulk) or stage.yields is Yields.EACH_RESULT):
+        stages = [_skipping(stage) for stage in stages] if skips else stages
+        for alone, run in groupby(stages, lambda stage: _runs_alone(stage) or (skips and _nests(stage))):
             if alone:
-                self._parts += [_Bulk(stage, stage.bulk) if stage.bulk else _Expansion(stage) for stage in run]
+                self._parts += [_alone(stage) for stage in run]
             else:
                 fusible = list(run)
-                self._parts += [_Loop(fusible[at : at + _MOST_FUSED]) for at in range(0, len(fusible), _MOST_FUSED)]
+                self._parts += [_Loop(fusible[at : at + MOST_FUSED]) for at in range(0, len(fusible), MOST_FUSED)]
+        self.streams = bool(self._parts) and not skips and not isinstance(self._parts[0], _Bulk)
+        """Its inputs may be an iterator."""
 
-    def __call__(self, inputs: Items) -> Outcome:
-        items, places, failure = as_values(inputs), None, None
+    def __call__(self, inputs: Items | Sequence[Any]) -> Outcome:
+        items, places, failure = as_values(inputs), None, None  # type: ignore[arg-type]
+        skipped: list[Failure] = []
         for part in self._parts:
-            items, kept, failed = part(items)
+            items, kept, failed, passed_over = past_failures(part, items) if self._skips else part(items)
             if failed is not None:  # Later stages go on with the items before it, and may fail earlier.
-                failure = failed if places is None else failed.at(int(places[failed.path[0]]))
+                failure = _of_input(failed, places)
+            if passed_over:
+                skipped += [_of_input(each, places) for each in passed_over]
             if places is not None:
                 kept = places[: len(items)] if kept is None else places[kept]
             places = kept
-        return Outcome(items if isinstance(items, list) else list(items), places, failure)
+        return Outcome(items if isinstance(items, list) else list(items), places, failure, skipped)
 
-    def over(self, items: Iterator[Any], explain: Explain) -> Iterator[Any]:
+    def over(
+        self, items: Iterator[Any], explain: Explain, skip: Callable[[Failure], None] | None = None
+    ) -> Iterator[Any]:
+        """A file that fails part of the way is never passed over, as it stands for any number of samples."""
         for part in self._parts:
-            items = part.lazily(items, explain)
+            if skip is None or (isinstance(part, _Expansion) and part.stage.reads):
+                items = part.lazily(items, explain)
+            else:
+                items = _going_on(part, items, skip)
         return items
 
     def lazily(self, upstream: Cursor, origins: Origins) -> Cursor:
@@ -201,23 +139,86 @@ class Fused:
         return ItemCursor(items, upstream.origin)
 
 
+def _runs_alone(stage: Stage) -> bool:
+    return bool(stage.bulk) or stage.yields is Yields.EACH_RESULT
+
+
+def _alone(stage: Stage) -> _Loop | _Bulk | _Expansion:
+    if stage.bulk:
+        return _Bulk(stage, stage.bulk)
+    return _Expansion(stage) if _runs_alone(stage) else _Loop([stage])
+
+
+def _nests(stage: Stage) -> bool:
+    return isinstance(stage.fn, _Inside)
+
+
+def _skipping(stage: Stage) -> Stage:
+    return stage._replace(fn=stage.fn.skipping()) if isinstance(stage.fn, _Inside) else stage
+
+
+def _of_input(failure: Failure, places: Array | None) -> Failure:
+    return failure if places is None else failure.at(int(places[failure.path[0]]))
+
+
+class _Own(Exception):
+    """Carries a failure of this part, as against one from those before it."""
+
+
+def _going_on(part: _Loop | _Bulk | _Expansion, items: Iterator[Any], skip: Callable[[Failure], None]) -> Iterator[Any]:
+    while True:
+        try:
+            for item in part.lazily(items, _Own):
+                if type(item) is Salvaged:
+                    for failure in item.skipped:
+                        skip(Failure.of(failure, "", None, 0))
+                    item = item.batch
+                if item is not Hole:
+                    yield item
+            return
+        except _Own as own:
+            skip(own.args[0])
+
+
+def locate_in_stages(frames: Sequence[FrameType]) -> Failure | None:
+    """The stage and the item that a thread is at, from its frames, innermost first."""
+    found: Any = None
+    for frame in frames:
+        code = frame.f_code
+        if (
+            code.co_filename == LOOP_FILE
+            and (stage := frame.f_globals["stage_of_line"].get(frame.f_lineno)) is not None
+        ):
+            found = frame.f_locals["failed"](found or Exception(), stage, frame.f_locals["item"])
+            found = found.args[0] if isinstance(found, _Own) else found if isinstance(found, Failure) else None
+        elif code is _Expansion.lazily.__code__ and found is None and "item" in frame.f_locals:
+            found = Failure.of(Exception(), frame.f_locals["self"].stage.label, frame.f_locals["item"], 0)
+        elif code is Fused.__call__.__code__ and found is not None:
+            found = _of_input(found, frame.f_locals["places"])
+    return found  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class _Inside:
-    stages: Fused
+    stages: Sequence[Stage]
+    fused: Fused
     wrap: Callable[[list[Any]], Any]
 
     def __call__(self, batch: Items) -> Any:
-        items, _, failure = self.stages(batch)
+        items, _, failure, skipped = self.fused(batch)
         if failure is not None:
             raise failure
-        return self.wrap(items)
+        return Salvaged(self.wrap(items) if items else Hole, skipped) if skipped else self.wrap(items)
+
+    def skipping(self) -> "_Inside":
+        return _Inside(self.stages, Fused(self.stages, skips=True), self.wrap)
 
 
 def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any]], Any], plain_wrap: bool) -> Stage:
     """One stage that applies one-to-one `stages` to each item of a batch, and wraps the results."""
     return Stage(
         label,
-        _Inside(Fused(stages), wrap),
+        _Inside(stages, Fused(stages), wrap),
         random=any(stage.random for stage in stages) or not plain_wrap,
         light=all(stage.light for stage in stages) and plain_wrap,
         gather=stages[0].gather if len(stages) == 1 and plain_wrap else None,

@@ -5,14 +5,16 @@ from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any, Self
 
-from feedline.core.block import State
+from feedline.core.block import Array, State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
 from feedline.core.slabs import Slabs, call_with, keep_heap_warm
 from feedline.core.torch_pipes import Share
+from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused
 from feedline.plan.stage import Stage
 
@@ -34,6 +36,13 @@ class Job(ABC):
     @abstractmethod
     def samples(self, args: tuple[Any, ...], result: Any) -> int:
         """How many samples a call handled."""
+
+    def inputs_done(self, given: int, result: Any) -> int:
+        return given
+
+    def locate(self, frames: Sequence[FrameType]) -> Failure | None:
+        """The stage and the sample that a call is at, from its thread's frames, innermost first."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,8 @@ class Apply(Node):
     batch_size: int | None
     """Samples in each input, if the inputs are batches."""
     immutable_inputs: bool
+    aligned: bool = False
+    """Its items are later paired by their places, so none may be passed over."""
 
     @property
     def unbounded(self) -> bool:
@@ -132,6 +143,15 @@ class Run:
         run = copy(self)
         run.laps = (*self.laps, number)
         return run
+
+    def sample_of(self, origins: Array, failure: Failure | None) -> str:
+        """In words, among inputs with these origins."""
+        if failure is not None:
+            return failure.sample(origins[failure.path[0]], self.origins)
+        return self.origins.name(origins[0]) + f" or one of the next {len(origins) - 1}" * (len(origins) > 1)
+
+    def note_skipped(self, failures: Sequence[Failure], origins: Array) -> None:
+        """Only a loader passes over samples."""
 
     def timeless(self) -> Self:
         """This run, with the same random numbers in every epoch and lap."""

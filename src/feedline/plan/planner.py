@@ -101,7 +101,12 @@ class Plan(NamedTuple):
         book, agreed = self.context.book, self.context.agreed
         node: Node
         node = apply = Apply(
-            self.node, self.stages, book.new_number() + (self.salt << 32), self.batch_size, self.immutable_items
+            self.node,
+            self.stages,
+            book.new_number() + (self.salt << 32),
+            self.batch_size,
+            self.immutable_items,
+            self.context.aligned,
         )
         book.jobs.append(apply)
         # Agreeing reads ahead, which a user's pipe need only bear under a loader.

@@ -35,6 +35,7 @@ class Resumable(Builtin[T_co]):
     _passes_items_on: ClassVar[bool] = False
     _yields_batches: ClassVar[bool] = False
     """Its outputs are lists, which may be cut to give the ranks equal steps."""
+    _aligns: ClassVar[bool] = False
     _blind: ClassVar[bool] = False
     """It neither inspects nor repeats items, so the maps before it may run after it."""
 
@@ -52,6 +53,7 @@ class Resumable(Builtin[T_co]):
         if len(self.datapipes) > 1 and must_run_as_one(self, context):
             return opaque_plan(self, context)
         upstream = context if len(self.datapipes) == 1 else context._replace(shares_files=False)
+        upstream = upstream._replace(aligned=True) if self._aligns else upstream
         return self._joined([plan_of(pipe, upstream) for pipe in self.datapipes], context)
 
     def _joined(self, plans: list[Plan], context: Context) -> Plan:

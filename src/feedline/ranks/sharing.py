@@ -33,6 +33,8 @@ class Sharing:
         self.lanes = team.world if self._book.has_lanes and team.meeting else 1
         """Of an epoch that starts here."""
         self.agreed = False
+        if last_job:
+            last_job.leaves_holes = True
         if last_job and team.world > 1:
             last_job.largest_chunk = 1  # So that a resume may begin at any step.
 

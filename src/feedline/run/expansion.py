@@ -7,10 +7,11 @@ that lacks it is sent the inputs again, and passes over what was already deliver
 import os
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from feedline.core.cursor import Cursor, Mark
 from feedline.core.seeds import derive, reseed, saved_generators
 from feedline.plan.chunks import chunk_around
 from feedline.plan.failure import Failure
+from feedline.plan.fusion import locate_in_stages
 from feedline.plan.node import Apply, Run
 from feedline.run.apply import ApplyJob
 from feedline.run.scheduler import Scheduler
@@ -41,6 +43,7 @@ class Piece(NamedTuple):
     """Where the results of that input and each later one start, among all those of the message."""
     failure: Failure | None
     finished: bool
+    skipped: Sequence[Failure] = ()
 
 
 class _Expansion:
@@ -53,7 +56,16 @@ class _Expansion:
         self._begun = 0
         self._random = job.random
         self._restore: Callable[[], None] | None = None
-        self._results = job.fused.over(self._feed(seed, first, inputs, job.largest_chunk), lambda failure: failure)
+        self._skipped: list[Failure] = []
+        fed = self._feed(seed, first, inputs, job.largest_chunk)
+        self._results = job.fused.over(fed, lambda failure: failure, self._skip if job.skips else None)
+
+    def of_current_input(self, failure: Failure) -> Failure:
+        return failure.at(self._begun + len(self._starts) - 1)
+
+    def _skip(self, failure: Failure) -> None:
+        failure.item += f", after {self.made + len(self._items) - self._starts[-1]} of its results"
+        self._skipped.append(self.of_current_input(failure))
 
     def _feed(self, seed: int, first: int, inputs: Items, largest: int) -> Iterator[Any]:
         stop = first
@@ -77,10 +89,11 @@ class _Expansion:
             while not finished and (step == 1 or time.perf_counter() < deadline):
                 finished, step = not self._step(step), min(2 * step, _LONGEST_STEP)
         except Failure as raised:
-            failure, finished = raised.at(self._begun + len(self._starts) - 1), True
+            failure, finished = self.of_current_input(raised), True
         self._restore = saved_generators() if self._random and not finished else None
         skipped, first, starts = max(0, skip - self.made), self._begun, self._starts
-        return Piece(self._take()[skipped:], first, starts, failure, finished)
+        failures, self._skipped = self._skipped, []
+        return Piece(self._take()[skipped:], first, starts, failure, finished, failures)
 
     def _step(self, size: int) -> bool:
         expected = len(self._items) + size
@@ -120,6 +133,11 @@ class ExpansionJob(ApplyJob):
         if expansion and not piece.finished:
             paused[stream, first] = expansion
         return piece
+
+    def locate(self, frames: Sequence[FrameType]) -> Failure | None:
+        found = locate_in_stages(frames)
+        running = [frame.f_locals["self"] for frame in frames if frame.f_code is _Expansion.piece.__code__]
+        return running[-1].of_current_input(found) if found and running else None
 
 
 @dataclass(eq=False)
@@ -182,7 +200,9 @@ class ExpansionStream:
         cached = follows and follows.reply and follows.reply.value.items
         stream = (os.getpid(), self._number, frozenset(_live_streams), self._seed)
         args = (*stream, message.start, None if cached else message.inputs.items, message.requested)
-        message.tasks.append(self._scheduler.submit(Task(self._job, args, len(message.inputs), follows=follows)))
+        naming = partial(self._run.sample_of, message.inputs.origins)
+        task = Task(self._job, args, len(message.inputs), follows=follows, name_sample=naming)
+        message.tasks.append(self._scheduler.submit(task))
 
     def _go_on(self, message: _Message) -> bool:
         """Submit its next task if the last one has paused. Tells whether it has more to compute."""
@@ -218,6 +238,7 @@ class ExpansionStream:
         if piece.finished:
             flying.popleft()
         origins, failure = message.inputs.origins, piece.failure
+        self._run.note_skipped(piece.skipped, origins)
         if piece.items:
             yield self._block(message, piece)
         if failure is not None:

@@ -3,13 +3,21 @@
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
 
-from feedline.run.task import Reply
+from feedline.run.task import Reply, weigh
 
 _INLINE_SECONDS, _INLINE_BYTES = 0.008, 8 << 20
 """Long enough to hide the cost of a task; small enough that its results are still in the CPU's cache."""
 _REMOTE_SECONDS, _REMOTE_BYTES = 0.010, 8 << 20
 _GROWTH = 4
+_OVERRUN_SECONDS, _OVERRUN_BYTES = 0.05, 32 << 20
+
+Estimate = tuple[int, float | None]
+"""A number that changes when a Pace is found to be far off, and the bytes that it expects of the task."""
+
+_estimates = count(1)
 
 
 @dataclass
@@ -30,6 +38,15 @@ class Pace:
     longest_demand_seconds: float = 0.0
     last_result_at: float = 0.0
     recent_seconds_per_sample: deque[float] = field(default_factory=lambda: deque(maxlen=6))
+    edition: int = field(default_factory=_estimates.__next__)
+
+    def estimate(self, inputs: int) -> Estimate:
+        return self.edition, self.bytes_per_input * inputs if self.last_inputs else None
+
+    def start_over(self, edition: int) -> None:
+        """A task that was sized by this edition was refused."""
+        if edition == self.edition:
+            self.edition, self.last_inputs = next(_estimates), 0
 
     def inputs_per_task(self) -> int:
         seconds, size = (_REMOTE_SECONDS, _REMOTE_BYTES) if self.remote else (_INLINE_SECONDS, _INLINE_BYTES)
@@ -58,3 +75,20 @@ class Pace:
         self.samples += samples
         self.seconds += reply.seconds
         self.last_result_at = time.perf_counter()
+
+
+class Overruns:
+    """In a worker: once samples turn out far larger, the queued tasks that were sized for small ones go back."""
+
+    _refused = 0
+
+    @staticmethod
+    def deadline() -> float:
+        return time.perf_counter() + _OVERRUN_SECONDS
+
+    def refuses(self, estimate: Estimate) -> bool:
+        return estimate[0] == self._refused
+
+    def note(self, estimate: Estimate, results: list[Any]) -> None:
+        if estimate[1] is not None and weigh(results) > max(_OVERRUN_BYTES, _GROWTH * estimate[1]):
+            self._refused = estimate[0]

@@ -14,6 +14,7 @@ from feedline.core.slabs import Slabs
 from feedline.plan.node import Job
 from feedline.run.descriptors import open_sockets
 from feedline.run.pace import Pace
+from feedline.run.stalls import wait_for_any
 from feedline.run.task import Pool, Reply, Task, perform
 
 _READ_AHEAD_BYTES, _READ_AHEAD_SECONDS, _MOST_TASKS = 48 << 20, 0.4, 16
@@ -23,7 +24,6 @@ _WORTHWHILE = 0.9
 _NEGLIGIBLE = 0.1
 """Transport this cheap is worth paying just to free the trainer's thread."""
 _SURE_SECONDS = 0.25
-_POLL_SECONDS = 0.5
 
 
 class Scheduler:
@@ -36,6 +36,7 @@ class Scheduler:
         self._next_review: dict[Job, float] = {}
         self._slabs = Slabs()
         self._connected = False
+        self._inline: Task | None = None
 
     def pace(self, job: Job) -> Pace:
         return self._paces[job]
@@ -66,25 +67,26 @@ class Scheduler:
 
     def first_done(self, tasks: Sequence[Task]) -> int:
         """Wait for any of `tasks`, and return its index. A task that stayed inline runs now."""
-        deadline = time.monotonic() + (self._timeout or math.inf)
-        while True:
-            for index, task in enumerate(tasks):
-                if task.reply is not None or not task.remote:
-                    return index
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"No result from {tasks[0].job.label} within {self._timeout} s")
-            self.pool.collect(min(left, _POLL_SECONDS))
+        return wait_for_any(self.pool, tasks, self._timeout, self.pool.collect)
+
+    def running_inline(self) -> Task | None:
+        return self._inline
 
     def result(self, task: Task) -> Any:
         asked_at = time.perf_counter()
         if task.remote:
             self.pool.collect(0)  # So that the next task goes to a worker that is really the least busy.
         self.first_done([task])
+        self._inline = task
         reply = task.reply = task.reply or self._run_inline(task)
+        self._inline = None
         if reply.error is not None:
             raise reply.error
         pace, samples = self._paces[task.job], task.job.samples(task.args, reply.value)
-        pace.record(reply, task.inputs, samples, asked_at)
+        inputs = task.job.inputs_done(task.inputs, reply.value)
+        if not inputs:
+            return reply.value
+        pace.record(reply, inputs, samples, asked_at)
         if self._auto and self._workers and not task.job.light:
             if not pace.remote:
                 pace.remote = self._workers_pay(task, reply, pace, samples)

@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from feedline.core.slabs import Slabs, call_with
+from feedline.plan.failure import Failure
 from feedline.plan.node import Job
 
 
@@ -35,8 +37,15 @@ class Task:
     queue_depth: float = math.inf
     """How many tasks a worker must have in hand to stay busy while the trainer is."""
     reply: Reply | None = None
+    name_sample: Callable[[Failure | None], str] | None = None
+    """Puts into words what its job's `locate` has found."""
     worker: int | None = None
     """The number of the one process that may run it. Such a task is sent at once."""
+
+
+def where(task: Task, found: Failure | None) -> str:
+    sample = task.name_sample(found) if task.name_sample else found and found.item
+    return f"stage {found.stage if found else task.job.label}" + (f", on {sample}" if sample else "")
 
 
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs, weighs: bool = True) -> Reply:
@@ -45,20 +54,22 @@ def perform(job: Job, args: tuple[Any, ...], slabs: Slabs, weighs: bool = True) 
         value = call_with(slabs, job, *args)
     except Exception as error:
         return Reply(None, error)
-    return Reply(value, None, time.perf_counter() - started, _weigh(value) if weighs else 0)
+    return Reply(value, None, time.perf_counter() - started, weigh(value) if weighs else 0)
 
 
-def _weigh(value: Any, depth: int = 8) -> int:
+def weigh(value: Any, depth: int = 8) -> int:
     """Roughly its bytes, judging a long list by its ends."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return math.prod(value.shape) * value.itemsize if not getattr(value, "is_nested", False) else 0
-    if isinstance(value, bytes | str):
+    if isinstance(value, bytes | str | bytearray):
         return len(value)
+    if hasattr(type(value), "getbands"):  # A Pillow image.
+        return int(4 * value.width * value.height)
     if not isinstance(value, dict | list | tuple) or not value or not depth:
         return 0
     parts = list(value.values()) if isinstance(value, dict) else value
     sample = parts if len(parts) <= (2 if isinstance(value, list) else 64) else (parts[0], parts[-1])
-    return sum(_weigh(part, depth - 1) for part in sample) * len(parts) // len(sample)
+    return sum(weigh(part, depth - 1) for part in sample) * len(parts) // len(sample)
 
 
 class Pool(ABC):
@@ -79,6 +90,10 @@ class Pool(ABC):
     @abstractmethod
     def collect(self, timeout: float) -> None:
         """Give their replies to the tasks that have finished, waiting up to `timeout` seconds for one."""
+
+    def stall_report(self, task: Task) -> str:
+        """Which worker holds this task up, and where it is."""
+        return f"The task is for {where(task, None)}"
 
     @abstractmethod
     def transport_seconds(self, task: Task) -> float:

@@ -1,6 +1,7 @@
 """Workers that are threads."""
 
 import threading
+import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -8,6 +9,7 @@ import torch
 
 from feedline.core.seeds import leave_globals_alone
 from feedline.core.slabs import Slabs
+from feedline.run.stalls import inspect_thread, report
 from feedline.run.task import Pool, Reply, Task, perform
 
 
@@ -39,6 +41,12 @@ class Threads(Pool):
         with suppress(Empty):
             self._finished.get(timeout=timeout)
 
+    def stall_report(self, task: Task) -> str:
+        if task.ran_on is None:
+            return super().stall_report(task)
+        found, stack = inspect_thread(task.ran_on.ident, task.job)
+        return report(f"The thread {task.ran_on.name}", task, found, stack)
+
     def transport_seconds(self, task: Task) -> float:
         return 0.0
 
@@ -48,9 +56,12 @@ class Threads(Pool):
                 self._waiting.get_nowait()
         for _ in self._threads:
             self._waiting.put(None)
+        deadline = time.monotonic() + 0.5
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join(0.5)  # One that is stuck in a sample cannot be stopped, and is left behind.
+                thread.join(
+                    max(0, deadline - time.monotonic())
+                )  # One that is stuck in a sample cannot be stopped, and is left behind.
         self._threads, self._waiting, self._finished = [], SimpleQueue(), SimpleQueue()
 
 
@@ -61,6 +72,7 @@ def _serve(waiting: SimpleQueue[Task | None], finished: SimpleQueue[None], ready
     leave_globals_alone()
     slabs = Slabs()
     while task := waiting.get():
+        task.ran_on = threading.current_thread()
         try:
             task.reply = perform(task.job, task.args, slabs)
         except BaseException as error:  # sys.exit() in a user's function must not leave the driver waiting.
