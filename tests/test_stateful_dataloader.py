@@ -101,9 +101,14 @@ def test_torchs_pipes_are_seeded_and_sharded(workers):
     like_torch(lambda kind: kind(pipe, 3, shuffle=True, **workers))
 
 
-def test_a_feedline_pipe_is_not_doubled():
-    loader = StatefulDataLoader(fl.source(range(20)).shuffle(), None, num_workers=2)
-    assert sorted(loader) == list(range(20))
+@pytest.mark.parametrize("workers", WORKERS, ids=str)
+@pytest.mark.parametrize("ending", ["shuffle", "sharding_filter"])
+def test_feedlines_pipes_run_as_under_torch(ending, workers):
+    def make(kind):
+        return kind(getattr(fl.source(range(20)).shuffle(), ending)(), None, **workers)
+
+    like_torch(make, 2)
+    assert sorted(make(StatefulDataLoader)) == list(range(20))
 
 
 def test_abandoned_epochs_leave_the_generator_where_torch_does():

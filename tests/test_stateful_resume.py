@@ -122,7 +122,8 @@ CASES = {
     "spent stream": lambda: {"dataset": ResumesOnce()},
     "stream's iterator": lambda: {"dataset": Countdowns()},
     "random stream": lambda: {"dataset": Shuffled()},
-    "pipe": lambda: {"dataset": data.datapipes.iter.IterableWrapper(range(14)).shuffle().sharding_filter()},
+    "feedline's pipe": lambda: {"dataset": fl.source(range(14)).shuffle().map(draw_from_everything)},
+    "torch's pipe": lambda: {"dataset": data.datapipes.iter.IterableWrapper(range(14)).shuffle().sharding_filter()},
 }
 
 

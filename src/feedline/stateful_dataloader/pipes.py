@@ -8,6 +8,8 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
+from feedline.stateful_dataloader.stateful import is_stateful
+
 
 def takes_seed(dataset: Any) -> bool:
     return isinstance(dataset, IterDataPipe)
@@ -18,6 +20,14 @@ def unwrapped(dataset: Any) -> Any:
     while isinstance(dataset, _DataPipeSerializationWrapper):
         dataset = vars(dataset)["_datapipe"]
     return dataset
+
+
+def iterate(dataset: Any) -> Any:
+    """Through DataLoader's wrapper, by which feedline's pipes know to shard. Only an iterator's state gets round it."""
+    items = inner = iter(dataset)
+    while isinstance(inner, _DataPipeSerializationWrapper):
+        inner = vars(inner)["_datapipe_iter"]
+    return inner if is_stateful(inner) else items
 
 
 def seed(dataset: Any, shared_seed: int) -> None:

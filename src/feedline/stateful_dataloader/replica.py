@@ -164,7 +164,7 @@ class StreamedReplica(Replica):
                 randomness.load_globals(start["globals"])
             start = start | {"settings": randomness.settings_of(self._data)}
         self._epochs, self._every = self._epochs + 1, every
-        self._reading = Reading(self._data, self._batch_size, self._drop_last)
+        self._reading = Reading(self._data, self._batch_size, self._drop_last, lambda _: pipes.iterate(self._dataset))
         self._batches = copy["saved_at"] if copy else 0
         if copy:
             self._reading.load_state_dict(copy["own"])
