@@ -132,7 +132,10 @@ DATAPIPE_CASES = {
     ),
     "groupby in pairs": (UNSIZED, lambda data: numbers(20).groupby(lambda n: n // 2, group_size=2, keep_key=True)),
     "bucketbatch": (UNSIZED, lambda data: numbers(50).bucketbatch(3, batch_num=2, bucket_num=3, sort_key=sorted)),
-    "max_token_bucketize": (UNSIZED, lambda data: numbers().shuffle().max_token_bucketize(40, int, buffer_size=5)),
+    "max_token_bucketize": (
+        UNSIZED,
+        lambda data: numbers().shuffle().max_token_bucketize(40, int, buffer_size=5).unbatch(),
+    ),
     "concat": (SIZED, lambda data: noisy(5).concat(numbers(0), fl.source(Squares(3)), noisy(4)).shuffle().batch(2)),
     "concat of streams": (UNSIZED, lambda data: fl.source(Stream(3)).concat(fl.source(Stream(4))).cycle(2)),
     "zip": (SIZED, lambda data: noisy(9).shuffle().zip(noisy(7), numbers()).batch(2)),

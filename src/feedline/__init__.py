@@ -8,6 +8,7 @@ from feedline.loader import Loader
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
+from feedline.run.stalls import StallWarning
 from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
 
@@ -19,6 +20,7 @@ __all__ = [
     "MapDataPipe",
     "Place",
     "Resumable",
+    "StallWarning",
     "StateError",
     "StatefulDataLoader",
     "WorkerError",

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain, count, islice, repeat, starmap
-from typing import Any
 
 import numpy as np
 import torch
+
+from feedline.core import global_generators
 
 _UNIFORMS_A_SEED = 4096
 
@@ -76,10 +77,14 @@ def leave_globals_alone() -> None:
 def reseed(seed: int) -> None:
     _task.seed, _task.generator = seed, None
     if _task.seeds_globals:
-        # Given one seed, the three Mersenne Twisters would draw related numbers.
-        random.seed(seed)
-        np.random.seed(seed & 0xFFFFFFFF)
-        torch.default_generator.manual_seed(seed >> 31)
+        seed_globals(seed)
+
+
+def seed_globals(seed: int) -> None:
+    """Given one seed, the three Mersenne Twisters would draw related numbers."""
+    random.seed(seed)
+    np.random.seed(seed & 0xFFFFFFFF)
+    torch.default_generator.manual_seed(seed >> 31)
 
 
 def drew_since(seed: int) -> bool:
@@ -100,18 +105,12 @@ def _next_draws() -> tuple[float, float, int]:
 def saved_generators() -> Callable[[], None]:
     """The function that puts this thread's generators back as they now are."""
     seed, generator, seeds_globals = _task.seed, _task.generator, _task.seeds_globals
-    if seeds_globals:
-        python_state, torch_state = random.getstate(), torch.default_generator.get_state()
-        numpy_state: Any = np.random.get_state(legacy=False)
+    states = global_generators.read() if seeds_globals else None
 
     def restore() -> None:
         _task.seed, _task.generator = seed, generator
-        if seeds_globals:
-            random.setstate(python_state)
-            torch.default_generator.set_state(torch_state)
-            if numpy_state["bit_generator"] == "MT19937":
-                numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()  # Loads 10x faster than an array.
-            np.random.set_state(numpy_state)
+        if states:
+            global_generators.write(states)
 
     return restore
 

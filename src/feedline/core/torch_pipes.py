@@ -81,7 +81,11 @@ def dataset_being_seeded() -> Any:
     for frame, _ in islice(walk_stack(sys._getframe(2)), _FRAMES_TO_THE_LOADER):
         for name in {"self", "loader"}.intersection(frame.f_code.co_varnames):
             if isinstance(loader := frame.f_locals.get(name), DataLoader):
-                if loader in _seeded_loaders or get_worker_info():
+                if (
+                    loader in _seeded_loaders
+                    or get_worker_info()
+                    or frame.f_globals["__name__"] != DataLoader.__module__
+                ):
                     return None
                 _seeded_loaders.add(loader)
                 return next((held for held in vars(loader.dataset).values() if isinstance(held, TorchIterPipe)), None)

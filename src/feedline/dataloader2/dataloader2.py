@@ -23,6 +23,7 @@ from feedline.loader import Loader
 from feedline.ops.indexed import MapToIterConverter
 from feedline.ops.sources import source
 from feedline.ops.syncing import FullSync
+from feedline.run.skips import Skipped
 
 T = TypeVar("T")
 Adapter = Callable[[Any], Any]
@@ -99,6 +100,11 @@ class DataLoader2(Generic[T]):
         self._yielded = 0
         self._loaded: dict[str, Any] | None = None
 
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The samples that a service with `on_error="skip"` has passed over in the latest epoch."""
+        return [each for pipe in all_pipes(self.datapipe) if isinstance(pipe, Hosted) for each in pipe.loader.skipped]
+
     def seed(self, seed: int) -> None:
         """Decide the next epoch's order and augmentations, and those of the epochs after it."""
         self._seeds = SeedGenerator(seed)
@@ -115,9 +121,11 @@ class DataLoader2(Generic[T]):
         self._epoch_seeds = seeds.streams
         seeds.generate_shared_seed()  # So that the next epoch differs, whatever the service draws.
         self._service.initialize_iteration(SeedGenerator(seeds.generate_shared_seed()))
-        self._in_epoch, self._yielded = True, resumed["yielded"] if resumed else 0
-        if resumed and resumed["loader"] and (loader := self._exact_loader()) is not None:
+        if resumed and resumed["loader"]:
+            if (loader := self._exact_loader()) is None:
+                raise StateError("The state was saved under a built-in reading service, and needs one to resume")
             loader.load_state_dict(resumed["loader"])
+        self._in_epoch, self._yielded = True, resumed["yielded"] if resumed else 0
         self._items = iter(self.datapipe)
         if resumed and not resumed["loader"] and not keeps_position(self._service):
             deque(islice(self._items, self._yielded), maxlen=0)
@@ -185,8 +193,8 @@ class DataLoader2(Generic[T]):
         """Make the next epoch go on from a state. It must come before any iteration."""
         if self._iterators:
             raise RuntimeError("A DataLoader2 that has been iterated cannot load a state: make a new one")
-        if state_dict.get("version") != VERSION or not {"position", "randomness_state"} <= state_dict.keys():
-            raise StateError(f"This is not a state of feedline's DataLoader2 in format version {VERSION}")
+        if not _is_whole(state_dict):
+            raise StateError(f"This is not a whole state of feedline's DataLoader2, in format version {VERSION}")
         self._loaded = deepcopy(dict(state_dict))
         self._seeds = SeedGenerator(_rngs=state_dict["randomness_state"]["next"])
 
@@ -222,6 +230,16 @@ class DataLoader2(Generic[T]):
         with suppress(Exception):
             self._end_epoch()
             self.shutdown()
+
+
+def _is_whole(state: Any) -> bool:
+    match state:
+        case {"version": version, "reading_service_state": _, "randomness_state": {"epoch": epoch, "next": [_, _]}}:
+            position = state.get("position", {})
+            return version == VERSION and (
+                position is None or (set(position) == {"yielded", "loader"} and len(epoch) == 2)
+            )
+    return False
 
 
 def _own_copy(service: ReadingServiceInterface | None) -> ReadingServiceInterface | None:

@@ -20,6 +20,7 @@ from feedline.ops.syncing import FullSync, require_process_group
 from feedline.plan.builtin import is_all_builtin
 from feedline.plan.copies import sketch_of_data
 from feedline.ranks.states import packed, unpacked
+from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError
 
 Reset = Callable[[Any], Any]
 InitHook = Callable[[Any, WorkerInfo], Any]
@@ -58,10 +59,11 @@ class CheckpointableReadingServiceInterface(ReadingServiceInterface):
 class _OnTheEngine(ReadingServiceInterface):
     """Replaces what it can of the graph by loaders."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, hooks: Hooks, **options: Any) -> None:
         self._hooks = hooks
         self._datapipe: Any = None
         self._hosts: list[Hosted[Any]] = []
+        self._options = {"seed": 0, "world_size": 1, **options}
 
     @abstractmethod
     def _loader(self, datapipe: Any) -> Loader[Any]: ...
@@ -103,16 +105,22 @@ class InProcessReadingService(_OnTheEngine):
     """
 
     def __init__(
-        self, prefetch_cnt: int = 0, init_fn: InitHook | None = None, reset_fn: ResetHook | None = None
+        self,
+        prefetch_cnt: int = 0,
+        init_fn: InitHook | None = None,
+        reset_fn: ResetHook | None = None,
+        *,
+        on_error: OnError = "raise",
+        max_skipped: int = DEFAULT_MAX_SKIPPED,
     ) -> None:
         if prefetch_cnt < 0:
             raise ValueError(f"prefetch_cnt must not be negative, not {prefetch_cnt}")
-        super().__init__(Hooks(init_fn, reset_fn))
+        super().__init__(Hooks(init_fn, reset_fn), on_error=on_error, max_skipped=max_skipped)
         self.prefetch_cnt = prefetch_cnt
 
     def _loader(self, datapipe: Any) -> Loader[Any]:
         options: dict[str, Any] = {"workers": 1, "executor": "thread"} if self.prefetch_cnt else {"workers": 0}
-        return InOrderLoader(self._copies(datapipe, 1), seed=0, world_size=1, replicas=1, **options)
+        return InOrderLoader(self._copies(datapipe, 1), replicas=1, **options, **self._options)
 
 
 class MultiProcessingReadingService(_OnTheEngine):
@@ -130,6 +138,10 @@ class MultiProcessingReadingService(_OnTheEngine):
         main_prefetch_cnt: int = 10,
         worker_init_fn: InitHook | None = None,
         worker_reset_fn: ResetHook | None = None,
+        *,
+        on_error: OnError = "raise",
+        max_skipped: int = DEFAULT_MAX_SKIPPED,
+        timeout: float | None = None,
     ) -> None:
         if num_workers < 0:
             raise ValueError(f"num_workers must not be negative, not {num_workers}")
@@ -137,15 +149,15 @@ class MultiProcessingReadingService(_OnTheEngine):
             raise AssertionError(f"multiprocessing_context must name a start method, not {multiprocessing_context!r}")
         if num_workers == 0:
             warnings.warn("With num_workers=0 the graph runs in this process", stacklevel=2)
-        super().__init__(Hooks(worker_init_fn, worker_reset_fn))
+        super().__init__(
+            Hooks(worker_init_fn, worker_reset_fn), on_error=on_error, max_skipped=max_skipped, timeout=timeout
+        )
         self.num_workers, self.multiprocessing_context = num_workers, multiprocessing_context
         self.worker_prefetch_cnt, self.main_prefetch_cnt = worker_prefetch_cnt, main_prefetch_cnt
 
     def _loader(self, datapipe: Any) -> Loader[Any]:
         datapipe = self._copies(datapipe, max(1, self.num_workers))
-        return Loader(
-            datapipe, workers=self.num_workers, seed=0, world_size=1, start_method=self.multiprocessing_context
-        )
+        return Loader(datapipe, workers=self.num_workers, start_method=self.multiprocessing_context, **self._options)
 
 
 def PrototypeMultiProcessingReadingService(*args: Any, **kwargs: Any) -> MultiProcessingReadingService:

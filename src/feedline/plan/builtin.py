@@ -87,7 +87,7 @@ def _warn_of_doubling(pipe: Builtin[Any], book: Book) -> None:
             )
 
 
-def _settle_ranks(pipe: Builtin[Any]) -> None:
+def share_among_ranks(pipe: Builtin[Any]) -> None:
     """Under a DataLoader the ranks share a pipeline out, unless each was given data of its own."""
     ranks = rank_share()
     if ranks.step > 1 and len(set(Meeting.of(None).exchange("data", sketch_of_data(pipe)))) > 1:
@@ -102,7 +102,7 @@ class Seeded:
         """Fix the random numbers of the next plain iteration. A Loader uses its own seed."""
         self._seed = seed
         if transparent(dataset := dataset_being_seeded()):
-            _settle_ranks(dataset)
+            share_among_ranks(dataset)
         return self
 
 

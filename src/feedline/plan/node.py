@@ -40,6 +40,10 @@ class Job(ABC):
     def inputs_done(self, given: int, result: Any) -> int:
         return given
 
+    def calls_stages(self, frame: FrameType) -> bool:
+        """Whether this is a loop over samples."""
+        return False
+
     def locate(self, frames: Sequence[FrameType]) -> Failure | None:
         """The stage and the sample that a call is at, from its thread's frames, innermost first."""
         return None

@@ -14,6 +14,7 @@ from feedline.core.seeds import derive, drew_since, reseed
 from feedline.plan.chunks import LARGEST_CHUNK, chunk_around
 from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused, locate_in_stages
+from feedline.plan.loops import LOOP_FILE
 from feedline.plan.node import Job
 from feedline.plan.skipping import Hole, Outcome
 from feedline.plan.stage import Stage
@@ -116,6 +117,9 @@ class ApplyJob(Job):
             np.concatenate([at + (np.arange(n) if own is None else own) for at, n, own in parts]) if uneven else None
         )
         return Outcome(items, places, failure, skipped), start, chunk_seed
+
+    def calls_stages(self, frame: FrameType) -> bool:
+        return frame.f_code.co_filename == LOOP_FILE or frame.f_code.co_name == "lazily"
 
     def locate(self, frames: Sequence[FrameType]) -> Failure | None:
         found = locate_in_stages(frames)

@@ -11,6 +11,7 @@ from typing import Any
 from feedline.core.block import Array
 from feedline.core.slabs import SMALLEST_SLAB, Leases, Slabs, address
 from feedline.run.pickling import dumps
+from feedline.run.whereabouts import NOTE_BYTES, Note
 
 _SHARES_MEMORY = sys.platform == "linux"
 _LARGEST_MESSAGE = 1 << 12
@@ -25,7 +26,7 @@ class _SharedFile:
         self.descriptor = descriptor
         self.offsets: dict[int, int] = {}
         """Of each slab that this process made, by address."""
-        self._used = 0
+        self._used = NOTE_BYTES
         self._mapping = memoryview(b"")
 
     def view(self, offset: int, size: int) -> memoryview:
@@ -66,6 +67,9 @@ class Channel:
     def _share(self, descriptors: list[int]) -> None:
         self._files = [_SharedFile(descriptor) for descriptor in descriptors]
         self.slabs = Slabs(self._files[0].extend)
+
+    def note(self, of_this_end: bool) -> Note:
+        return Note(self._files[not of_this_end].descriptor if self._files else None)
 
     def pack(self, value: Any) -> bytes:
         """The message to send. If pickling fails, nothing has changed."""

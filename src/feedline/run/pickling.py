@@ -4,9 +4,11 @@ import io
 import pickle
 import sys
 import traceback
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
@@ -62,6 +64,22 @@ def dumps(
     pickler.forked, pickler.carried = forked, carried
     pickler.dump(value)
     return file.getbuffer()
+
+
+class AtSpawn:
+    """Arrives as its value. By name where the child can import it, as multiprocessing would send it; else by value."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __reduce__(self) -> Any:
+        if hasattr(sys.modules["__main__"], "__file__"):
+            with suppress(pickle.PicklingError, AttributeError):
+                return pickle.loads, (bytes(ForkingPickler.dumps(self._value)),)
+        sharing = ForkingPickler(file := io.BytesIO()).dispatch_table
+        table = ChainMap(cloudpickle.Pickler.dispatch_table, dict(sharing))
+        type("Pickler", (cloudpickle.Pickler,), {"dispatch_table": table})(file).dump(self._value)
+        return pickle.loads, (file.getvalue(),)
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:

@@ -23,15 +23,18 @@ from feedline.core.errors import WorkerError
 from feedline.core.slabs import SMALLEST_SLAB
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
+from feedline.run.confinement import interrupts_held, native_pools
 from feedline.run.descriptors import read_offsets
-from feedline.run.pickling import dumps
-from feedline.run.task import Pool, Reply, Task
-from feedline.run.worker import serve
+from feedline.run.pickling import AtSpawn, dumps
+from feedline.run.stalls import report
+from feedline.run.task import Pool, Reply, Task, where
+from feedline.run.worker import ASK_WHERE, serve
 
 _ATTEMPTS = 3
 _MESSAGE_SECONDS = 100e-6
+_ANSWER_SECONDS = 2.0
 
-_open_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+_open_channels: weakref.WeakSet[Channel | Connection] = weakref.WeakSet()
 
 
 def _close_inherited_channels() -> None:
@@ -48,6 +51,7 @@ if hasattr(os, "register_at_fork"):
 class _Worker:
     process: Any
     channel: Channel
+    lifeline: Connection
     number: int
     tasks: deque[tuple[Task, int]] = field(default_factory=deque)
     """In the order that it answers them, each with the number of workers that died running it."""
@@ -56,19 +60,18 @@ class _Worker:
 class Processes(Pool):
     """One channel for each worker: a killed process could die holding a shared queue's lock.
 
-    Unless `repeatable`, workers hold more than caches, so a death is a `WorkerError` from `collect`. With `by_name`,
-    spawned workers get the jobs through multiprocessing's own pickling, which shares locks and tensors but takes no
-    lambdas.
+    Unless `repeatable`, workers hold more than caches, so a death is a `WorkerError` from `collect`. With `shares`,
+    spawned workers get the jobs as they start, so that locks and shared tensors among them stay shared.
     """
 
     def __init__(
-        self, jobs: Sequence[Job], start_method: str | None, *, repeatable: bool = True, by_name: bool = False
+        self, jobs: Sequence[Job], start_method: str | None, *, repeatable: bool = True, shares: bool = False
     ) -> None:
         method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         self._context: Any = multiprocessing.get_context(method)
         self._forks = method == "fork"
         self.start_seconds = 0.03 if self._forks else 2.0
-        self._sends_jobs = not self._forks and not by_name
+        self._sends_jobs = not self._forks and not shares
         self._repeatable = repeatable
         self._jobs = list(jobs)
         self._workers: list[_Worker] = []
@@ -96,11 +99,16 @@ class Processes(Pool):
         ours, theirs = self._context.Pipe()
         channel = Channel(ours, self._forks)
         _open_channels.add(channel)
-        args = (theirs, None if self._sends_jobs else self._jobs, read_offsets() if self._forks else {}, self._forks)
+        watched_end, lifeline = self._context.Pipe(duplex=False)
+        _open_channels.add(lifeline)
+        jobs = self._jobs if self._forks else None if self._sends_jobs else AtSpawn(self._jobs)
+        args = (theirs, watched_end, jobs, read_offsets() if self._forks else {}, self._forks)
         process = self._context.Process(target=serve, args=args, name="feedline-worker", daemon=True)
-        with theirs:
+        if self._forks:
+            native_pools()
+        with theirs, watched_end, interrupts_held():
             process.start()
-        return _Worker(process, channel, number)
+        return _Worker(process, channel, lifeline, number)
 
     def _introduce(self, worker: _Worker) -> None:
         with suppress(ConnectionError):  # It is dead already, which `collect` will find.
@@ -127,7 +135,7 @@ class Processes(Pool):
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
-            message = worker.channel.pack((self._jobs.index(task.job), task.args))
+            message = worker.channel.pack((self._jobs.index(task.job), task.args, deaths + 1 == _ATTEMPTS))
         except Exception as error:
             error.add_note(f"While sending the input of {task.job.label} to a worker process")
             task.reply = Reply(None, error)
@@ -162,17 +170,32 @@ class Processes(Pool):
     def _replace(self, dead: _Worker) -> None:
         """Tasks are repeatable, so recovery is resubmission."""
         self._workers.remove(dead)
+        noted = dead.channel.note(of_this_end=False).take()
         ending = _stop([dead])[0]
         if not self._repeatable:
             raise WorkerError(f"Worker {dead.number} of {self._jobs[0].label} {ending}, and its position died with it")
         self.grow(len(self._workers) + 1)
         for place, (task, deaths) in enumerate(dead.tasks):
             if place == 0 and deaths + 1 == _ATTEMPTS:
-                error = WorkerError(f"{_ATTEMPTS} workers died running {task.job.label}; the last {ending}")
+                error = WorkerError(f"{_ATTEMPTS} workers died in {where(task, noted and noted[0])}; the last {ending}")
                 task.reply = Reply(None, error)
             else:
                 self._send(task, deaths + (place == 0))
         warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
+
+    def stall_report(self, task: Task) -> str:
+        worker = task.ran_on or self._workers[0]
+        note, deadline = worker.channel.note(of_this_end=False), time.monotonic() + _ANSWER_SECONDS
+        running = worker.tasks[0][0] if worker.tasks else task
+        note.take()
+        with suppress(ConnectionError):
+            worker.channel.connection.send_bytes(ASK_WHERE)
+        while (answer := note.take()) is None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if answer is None and sys.platform != "win32":
+            os.kill(worker.process.pid, signal.SIGURG)
+        silent = None, "  It does not answer, so it was told to print its stack to stderr."
+        return report(f"Worker {worker.number} (process {worker.process.pid})", running, *(answer or silent))
 
     def transport_seconds(self, task: Task) -> float:
         buffers: list[pickle.PickleBuffer] = []
@@ -220,6 +243,7 @@ def _stop(workers: Sequence[_Worker]) -> list[str]:
         worker.process.join(max(0, deadline - time.monotonic()))
         worker.process.kill()
         worker.process.join()
+        worker.lifeline.close()
         code = worker.process.exitcode or 0
         endings.append(f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}")
     return endings

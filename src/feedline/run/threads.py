@@ -59,9 +59,7 @@ class Threads(Pool):
         deadline = time.monotonic() + 0.5
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join(
-                    max(0, deadline - time.monotonic())
-                )  # One that is stuck in a sample cannot be stopped, and is left behind.
+                thread.join(max(0, deadline - time.monotonic()))  # One that is stuck is left behind.
         self._threads, self._waiting, self._finished = [], SimpleQueue(), SimpleQueue()
 
 

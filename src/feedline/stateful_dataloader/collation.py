@@ -4,7 +4,7 @@ import ctypes
 import platform
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -28,7 +28,7 @@ def _convert(sample: Any) -> Any:
     """`default_convert`, without its slow checks for the usual types."""
     if type(sample) is tuple:
         return [_convert(part) for part in sample]
-    return sample if type(sample) in SCALARS else torch.utils.data.default_convert(sample)
+    return sample if type(sample) in SCALARS else cast(Any, torch.utils.data.default_convert)(sample)
 
 
 class _StackingIntoSlabs(TorchFunctionMode):

@@ -1,8 +1,6 @@
 """A loader's worker processes, each with a replica of the dataset."""
 
-import math
 import multiprocessing
-import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,11 +12,14 @@ from torch.utils.data import DataLoader
 from feedline.core.errors import WorkerError
 from feedline.run.pace import Pace
 from feedline.run.processes import Processes
+from feedline.run.stalls import wait_for_any
 from feedline.run.task import Task
 from feedline.stateful_dataloader.replica import Replica
 from feedline.stateful_dataloader.torch_internals import pinned
 
-_POLL_SECONDS = 0.5
+
+class TimedOut(TimeoutError, RuntimeError):
+    """torch raises a RuntimeError here."""
 
 
 class Crew:
@@ -28,9 +29,7 @@ class Crew:
         self.size, self.seed, self.pace = loader.num_workers, seed, Pace(remote=True)
         self._replica, self._timeout = replica, loader.timeout
         context = loader.multiprocessing_context or multiprocessing
-        self._pool = Processes(
-            [replica], context.get_start_method(allow_none=True), repeatable=repeatable, by_name=True
-        )
+        self._pool = Processes([replica], context.get_start_method(allow_none=True), repeatable=repeatable, shares=True)
         self._stop = weakref.finalize(self, self._pool.close)
         self._pool.grow(self.size)
         self._unpinned: list[Task] = []
@@ -44,7 +43,7 @@ class Crew:
         return self._stop.alive
 
     def submit(self, worker: int, method: str, *args: Any, batches: int = 0) -> Task:
-        task = Task(self._replica, (worker, method, *args), batches, worker=worker)
+        task = Task(self._replica, (worker, method, *args), batches, remote=True, worker=worker)
         if self.alive:
             self._pool.submit(task)
         if batches and self._pinner:
@@ -62,14 +61,10 @@ class Crew:
 
     def first_done(self, tasks: Sequence[Task]) -> int:
         """Wait for any of `tasks`, and return its index."""
-        deadline = time.monotonic() + (self._timeout or math.inf)
-        while True:
-            for index, task in enumerate(tasks):
-                if task.reply is not None:
-                    return index
-            if (left := deadline - time.monotonic()) <= 0:
-                raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
-            self._collect(min(left, _POLL_SECONDS))
+        try:
+            return wait_for_any(self._pool, tasks, self._timeout or None, self._collect)
+        except TimeoutError as error:
+            raise TimedOut(f"DataLoader timed out after {self._timeout} seconds. {error}") from None
 
     def _collect(self, timeout: float) -> None:
         if not self.alive:

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline.collate.gather import gather_for
-from feedline.core.seeds import derive
+from feedline.core.seeds import derive, seed_globals
 from feedline.core.slabs import Slabs
 from feedline.stateful_dataloader import frameworks, pipes, randomness
 from feedline.stateful_dataloader.crew import Crew
@@ -17,7 +17,7 @@ from feedline.stateful_dataloader.order import Order, Samplers
 from feedline.stateful_dataloader.passes import Mark, Pass
 from feedline.stateful_dataloader.randomness import Branch, SamplerBranch
 from feedline.stateful_dataloader.reading import position
-from feedline.stateful_dataloader.replica import Copy, IndexedReplica, Replica, StreamedReplica, seed_globals
+from feedline.stateful_dataloader.replica import Copy, IndexedReplica, Replica, StreamedReplica
 from feedline.stateful_dataloader.state import Place
 from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore
 from feedline.stateful_dataloader.streamed import InlineStreamed, PooledStreamed

@@ -2,16 +2,21 @@
 
 import time
 from collections import deque
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from feedline.core.slabs import Slabs, call_with
+from feedline.plan.describe import SCALARS
 from feedline.run.task import Task
 from feedline.stateful_dataloader.crew import Crew
 from feedline.stateful_dataloader.order import Order
 from feedline.stateful_dataloader.passes import Mark, Pass
-from feedline.stateful_dataloader.replica import Copy, IndexedReplica
+from feedline.stateful_dataloader.replica import Copy, IndexedReplica, LookedUp, Unmade
 
 _MOST_IN_A_TASK = 256
+_LONGEST_COPIED = 5000
+"""Items of a list. Each may bring a page of memory with it."""
 
 
 class _Indexed(Pass):
@@ -93,6 +98,18 @@ class _Coming(NamedTuple):
     place: Any
     task: Task
     within: int
+    indices: Any
+
+
+def _is_unmade(coming: _Coming) -> bool:
+    reply = coming.task.reply
+    return reply is not None and reply.error is None and reply.value[coming.within][0] is Unmade
+
+
+def _is_plain(sample: Any) -> bool:
+    """A tensor's memory is not copied by reading it, and it costs more to send."""
+    parts = sample.values() if type(sample) is dict else sample if type(sample) in (list, tuple) else [sample]
+    return all(type(part) in SCALARS or (type(part) in (list, tuple, dict) and _is_plain(part)) for part in parts)
 
 
 class PooledIndexed(_Indexed):
@@ -101,6 +118,10 @@ class PooledIndexed(_Indexed):
     def __init__(self, order: Order, seed: int, mark: Mark | None, copies: list[Copy], crew: Crew, loader: Any) -> None:
         super().__init__(order, seed, mark, copies)
         self._crew, self._in_order, self._depth = crew, loader.in_order, loader.prefetch_factor * crew.size
+        self._batched, data = loader.batch_sampler is not None, loader.dataset
+        self._held = (
+            data if type(data) in (list, tuple) and len(data) > _LONGEST_COPIED and _is_plain(data[0]) else None
+        )
         self._coming: deque[_Coming] = deque()
         self._place = order.place(costly=True)
         self._exhausted, self._refill_at = False, 0
@@ -122,10 +143,12 @@ class PooledIndexed(_Indexed):
         if self._in_order:
             if coming[0].task.reply is None:
                 self._crew.first_done([coming[0].task])
+            if _is_unmade(coming[0]):
+                self._ask_again()
         else:
             coming.insert(0, coming[index := self._crew.first_done([each.task for each in coming])])
             del coming[index + 1]
-        number, place, task, within = coming.popleft()
+        number, place, task, within, _ = coming.popleft()
         batch, error, update = self._crew.take(task, within)
         if self._grouped_until and not within and task.reply and error is None:
             self._crew.pace.record(task.reply, task.inputs, task.inputs, time.perf_counter())
@@ -139,6 +162,19 @@ class PooledIndexed(_Indexed):
         if error is not None:
             raise error
         return batch
+
+    def _ask_again(self) -> None:
+        """One to a task, and only as far ahead as torch would read."""
+        self._crew.pace.last_inputs = 0
+        for place, each in enumerate(list(islice(self._coming, self._depth))):
+            self._crew.first_done([each.task])
+            if _is_unmade(each):
+                batches = [(each.number, each.indices)]
+                task = self._crew.submit(
+                    each.number % self._crew.size, "fetch_each", self._seed, batches, False, batches=1
+                )
+                self._coming[place] = each._replace(task=task, within=0)
+        self._crew.first_done([self._coming[0].task])
 
     def _top_up(self) -> None:
         workers = self._crew.size
@@ -160,7 +196,8 @@ class PooledIndexed(_Indexed):
         left = -(self._drawn + 1) % self.every if self.every else None
         try:
             for _ in range(count):
-                drawn.append(self._draw(left == 0))
+                number, indices, place = self._draw(left == 0)
+                drawn.append((number, self._look_up(indices), place))
         except StopIteration:
             self._exhausted = True
         except Exception as error:  # It is raised in its turn, after the batches before it.
@@ -171,8 +208,14 @@ class PooledIndexed(_Indexed):
             batches = [each[:2] for each in drawn[first::workers]]
             worker = batches[0][0] % workers if self._in_order else self._least_busy()
             tasks.append(self._crew.submit(worker, "fetch_each", self._seed, batches, due, batches=len(batches)))
-        for index, (number, _, place) in enumerate(drawn):
-            self._coming.append(_Coming(number, place, tasks[index % workers], index // workers))
+        for index, (number, indices, place) in enumerate(drawn):
+            self._coming.append(_Coming(number, place, tasks[index % workers], index // workers, indices))
+
+    def _look_up(self, indices: Any) -> Any:
+        with suppress(IndexError, TypeError):  # The worker will raise it, in its turn.
+            if (data := self._held) is not None:
+                return LookedUp([data[index] for index in indices] if self._batched else data[indices])
+        return indices
 
     def _least_busy(self) -> int:
         busy = [each.task.worker for each in self._coming if each.task.reply is None]

@@ -8,6 +8,7 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
+from feedline.plan.builtin import share_among_ranks, transparent
 from feedline.stateful_dataloader.stateful import is_stateful
 
 
@@ -46,3 +47,9 @@ def first_ranks(seed: int) -> int:
     dist.broadcast(tensor, src=0, group=group)
     dist.destroy_process_group(group)
     return int(tensor)
+
+
+def settle_ranks(dataset: Any) -> None:
+    """Every rank must call this. Seeding is what tells feedline's pipes to, but that happens in the workers."""
+    if transparent(pipe := unwrapped(dataset)):
+        share_among_ranks(pipe)

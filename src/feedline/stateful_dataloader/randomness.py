@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from feedline.stateful_dataloader.global_generators import GLOBALS, States, alike, read, write
+from feedline.core.global_generators import GLOBALS, States, alike, read, write
 
 T = TypeVar("T")
 

@@ -5,7 +5,8 @@ import time
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +14,14 @@ from torch.utils.data import DataLoader
 
 from feedline.collate import default_collate
 from feedline.collate.gather import gather_for
-from feedline.core.seeds import derive
+from feedline.core.global_generators import alike, read, write
+from feedline.core.seeds import derive, seed_globals
+from feedline.plan.failure import Failure
 from feedline.plan.node import Job
+from feedline.plan.skipping import Hole, Salvaged
+from feedline.run.task import weigh
 from feedline.stateful_dataloader import pipes, randomness, torch_internals
 from feedline.stateful_dataloader.collation import quickened, reuse_large_blocks
-from feedline.stateful_dataloader.global_generators import alike, read, write
 from feedline.stateful_dataloader.reading import Reading, position
 from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore, state_of
 
@@ -25,13 +29,17 @@ Copy = dict[str, Any]
 """A replica's position. Later ones are sent as updates to the first."""
 
 _BATCHES_BEFORE_HOPE, _CHEAP_SECONDS = 32, 300e-6
+_LARGEST_GROUP_BYTES = 32 << 20
 
 
-def seed_globals(seed: int) -> None:
-    """Given one seed, the three Mersenne Twisters would draw related numbers. `fl.rng()` follows torch's."""
-    torch.default_generator.manual_seed(seed >> 31)
-    np.random.seed(seed & 0xFFFFFFFF)
-    random.seed(seed)
+class Unmade:
+    """Stands for a batch that must be asked for again."""
+
+
+class LookedUp(NamedTuple):
+    """A list's samples, sent in place of their indices: reading them in a forked worker would copy every page."""
+
+    samples: Any
 
 
 class Replica(Job):
@@ -43,6 +51,7 @@ class Replica(Job):
         self._drop_last, self._init_fn, self._workers = loader.drop_last, loader.worker_init_fn, loader.num_workers
         self._seed, self._shared_seed, self._rank, self._world = seed, shared_seed, rank, world
         self._data = pipes.unwrapped(loader.dataset)
+        self._skips = getattr(loader, "on_error", "raise") == "skip"
         self._set_up = self._seeds_itself = self._inline = False
         self.label = f"StatefulDataLoader({type(self._data).__name__})"
 
@@ -88,6 +97,8 @@ class Replica(Job):
 class IndexedReplica(Replica):
     """Of a map-style dataset. Each batch has a seed of its own, so any worker makes the same one."""
 
+    _overran = False
+
     def _choose_functions(self) -> None:
         super()._choose_functions()
         self._gather = gather_for(self._data) if self._batched and self._collate is default_collate else None
@@ -105,11 +116,19 @@ class IndexedReplica(Replica):
         return {"own": state_of(self._data)}
 
     def fetch_each(self, seed: int, batches: Sequence[tuple[int, Any]], due: bool) -> list[tuple[Any, ...]]:
-        """The batch, the error and the update for each number and its indices."""
+        """The batch, the error and the update for each number and its indices.
+
+        Batches share a task only while they are small. Once one is not, the rest come back `Unmade`.
+        """
         results: list[tuple[Any, ...]] = []
+        self._overran &= len(batches) > 1
         for number, indices in batches:
             try:
-                results.append((self.fetch(seed, number, indices), None, self.update() if due else None))
+                started = time.perf_counter()
+                batch = Unmade if self._overran else self.fetch(seed, number, indices)
+                results.append((batch, None, self.update() if due else None))
+                if len(batches) > 1 and time.perf_counter() - started > _CHEAP_SECONDS:
+                    self._overran = weigh(batch) * len(batches) > _LARGEST_GROUP_BYTES or self._overran
             except Exception as error:
                 results.append((None, error, None))
         return results
@@ -144,9 +163,36 @@ class IndexedReplica(Replica):
 
     def _make(self, indices: Any) -> Any:
         data = self._data
-        if not self._batched:
-            return self._collate(data[indices])
-        return self._collate(self._get_many(indices) if self._get_many else [data[index] for index in indices])
+        if type(indices) is LookedUp:
+            return self._collate(indices.samples)
+        if self._get_many and self._batched and not self._skips:
+            return self._collate(self._get_many(indices))
+        samples, skipped = [], []
+        for index in indices if self._batched else [indices]:
+            try:
+                samples.append(self._get_many([index])[0] if self._get_many and self._batched else data[index])
+            except Exception as error:
+                failure = self._failure(error, index)
+                if not self._skips:
+                    error.add_note(f"In stage {failure.stage}, on {failure.item}")
+                    raise
+                skipped.append(failure)
+        batch = Hole if skipped and not samples else self._collate(samples if self._batched else samples[0])
+        return Salvaged(batch, skipped) if skipped else batch
+
+    def _failure(self, error: Exception, index: Any) -> Failure:
+        name = type(self._data).__name__
+        return Failure(error, f"{name}.__getitem__", f"sample {index!r} of {name}", (0,))
+
+    def calls_stages(self, frame: FrameType) -> bool:
+        return frame.f_code is self._make.__code__
+
+    def locate(self, frames: Sequence[FrameType]) -> Failure | None:
+        at = next((frame.f_locals for frame in frames if self.calls_stages(frame)), {})
+        collating = "index" not in at or len(at["samples"]) + len(at["skipped"]) == (
+            len(at["indices"]) if self._batched else 1
+        )
+        return None if collating else self._failure(Exception(), at["index"])
 
 
 class StreamedReplica(Replica):

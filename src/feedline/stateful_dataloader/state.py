@@ -16,6 +16,8 @@ VERSION = 1
 """Covers the shapes of places, starts and marks, and how each batch's seed is derived."""
 FINISHED = sys.maxsize
 """A count beyond any epoch's end."""
+_START = {"number", "kept_seed", "generator", "settings", "states", "globals"}
+_MARKS = ({"yielded", "ahead", "sampler", "copies"}, {"yielded", "turn", "copies"})
 
 
 class WorkerCountError(StateError, AssertionError):
@@ -54,6 +56,17 @@ def check(state: Any) -> None:
         raise StateError("This is not the state of a feedline StatefulDataLoader")
     if state["version"] != VERSION:
         raise StateError(f"The state has format version {state['version']!r}; this feedline reads version {VERSION}")
+    places = [place for key, place in state.items() if key.startswith(("rank_", "any_rank")) and place is not None]
+    if not places or not all(map(_is_whole, places)):
+        raise StateError("The state is damaged: it was cut or edited after it was saved")
+
+
+def _is_whole(place: Any) -> bool:
+    if not isinstance(place, list | tuple) or len(place) != len(Place._fields) or not isinstance(place[0], Mapping):
+        return False
+    start, mark = place[:2]
+    marked = mark is None or (isinstance(mark, Mapping) and set(mark) in _MARKS and "shared_seed" in start)
+    return marked and start.keys() >= _START
 
 
 def place_of(state: Mapping[str, Any], rank: int, world: int) -> Place:

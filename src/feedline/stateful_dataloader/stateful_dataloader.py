@@ -7,8 +7,13 @@ from typing import Any, Self, TypeVar
 import torch.utils.data
 from torch.utils.data import DataLoader, Dataset, default_collate, default_convert, get_worker_info
 
+from feedline.collate import resolve_collate_fn
 from feedline.core.errors import StateError
-from feedline.stateful_dataloader import frameworks, state
+from feedline.plan.skipping import Hole, Salvaged
+from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error
+from feedline.run.stalls import watched
+from feedline.run.task import Task
+from feedline.stateful_dataloader import frameworks, pipes, state
 from feedline.stateful_dataloader.epochs import Epochs, ranks_of
 from feedline.stateful_dataloader.order import Samplers
 from feedline.stateful_dataloader.passes import Pass
@@ -26,6 +31,7 @@ class StatefulDataLoader(DataLoader[T_co]):
     Args:
         snapshot_every_n_steps: How often workers take their dataset's own state. A resume replays the batches since.
             With 0 or None it replays from the epoch's start.
+        on_error: "skip" passes over up to `max_skipped` samples an epoch that a map-style dataset fails to give.
 
     >>> loader = fl.StatefulDataLoader(range(6), batch_size=2)
     >>> first, state = next(iter(loader)), loader.state_dict()
@@ -49,7 +55,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[list[Any]] | None = None,
         num_workers: int = 0,
-        collate_fn: Callable[[Any], Any] | None = None,
+        collate_fn: Callable[[Any], Any] | str | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
         timeout: float = 0,
@@ -62,6 +68,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         snapshot_every_n_steps: int | None = 1,
+        on_error: OnError = "raise",
+        max_skipped: int = DEFAULT_MAX_SKIPPED,
     ) -> None:
         super().__init__(
             dataset,
@@ -70,7 +78,7 @@ class StatefulDataLoader(DataLoader[T_co]):
             sampler,
             batch_sampler,
             num_workers,
-            collate_fn,
+            resolve_collate_fn(collate_fn) if isinstance(collate_fn, str) else collate_fn,
             pin_memory,
             drop_last,
             timeout,
@@ -85,6 +93,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         if snapshot_every_n_steps is not None and snapshot_every_n_steps < 0:
             raise ValueError(f"snapshot_every_n_steps must be a count or None, not {snapshot_every_n_steps!r}")
         self.snapshot_every_n_steps = snapshot_every_n_steps
+        checked_on_error(on_error)
+        self.on_error, self.max_skipped, self._skips = on_error, max_skipped, Skips(max_skipped)
         # The samplers that torch made give way to resumable ones. It forbids assigning to these attributes.
         if sampler is None and type(self.sampler) is torch.utils.data.RandomSampler:
             vars(self)["sampler"] = RandomSampler(self.sampler.data_source, generator=generator)
@@ -101,8 +111,14 @@ class StatefulDataLoader(DataLoader[T_co]):
         iterator = (self._latest and self._latest()) or _Iterator(self)
         self._latest = weakref.ref(iterator) if self.persistent_workers else None
         self._record = None
+        pipes.settle_ranks(self.dataset)
         iterator.reset(self._history().shared_seed(self))
         return iterator
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The samples that the latest epoch has passed over."""
+        return list(self._skips.records)
 
     def _history(self) -> Epochs:
         self._epochs = self._epochs or Epochs()
@@ -113,6 +129,7 @@ class StatefulDataLoader(DataLoader[T_co]):
         if place:
             state.check_workers(place, self.num_workers)
             state.check_batch_size(place, self.batch_size)
+        self._skips = Skips(self.max_skipped)
         self._record = record = Record(self, *self._history().begin(self, place or None, shared_seed))
         record.current.serve(frameworks.consumer())
         if place and not record.current.replay_to(place.yielded):
@@ -168,14 +185,49 @@ class _Iterator:
     def reset(self, shared_seed: int | None) -> None:
         self.close()
         self._pass, self._shared_seed = None, shared_seed
+        self._keeps_step = self._loader.on_error == "skip" and ranks_of(self._loader)[1] > 1
+        self._last: Any = Hole
+        self._owed: list[Any] = []
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
+        if self._owed:
+            return self._owed.pop()
         if self._pass is None:
             self._pass = self._loader._begin(self._shared_seed).current
-        return self._pass.take()
+        batch = self._pass.take() if self._loader.num_workers else watched(self._pass.take, self._inline_task)
+        if type(batch) is Salvaged:
+            batch = self._salvaged(self._pass, batch)
+        if self._keeps_step:
+            self._last = batch
+        return batch
+
+    def _inline_task(self) -> Task | None:
+        replica = getattr(self._pass, "_replica", None)
+        return replica and Task(replica, ())
+
+    def _salvaged(self, current: Pass, batch: Any) -> Any:
+        """A batch with no sample left is passed over or, if ranks must keep step, replaced by a neighbour."""
+        holes, skips = 0, self._loader._skips
+        while type(batch) is Salvaged:
+            for failure in batch.skipped:
+                skips.add(failure.item, failure.stage, failure.error)
+            if batch.batch is not Hole:
+                batch = batch.batch
+            elif self._last is not Hole:
+                return self._last
+            else:
+                holes += 1
+                try:
+                    batch = current.take()
+                except StopIteration:
+                    if holes == current.yielded or self._keeps_step:
+                        skips.check_not_all()
+                    raise
+        self._owed = [batch] * holes * self._keeps_step
+        return batch
 
     def __len__(self) -> int:
         return len(self._loader)

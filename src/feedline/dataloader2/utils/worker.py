@@ -1,15 +1,12 @@
 """Setting up one worker's copy of a graph."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
-
 from feedline.core.attributes import is_pipe
 from feedline.core.graph import SHARDING_PRIORITIES, apply_sharding
+from feedline.core.seeds import seed_globals
 from feedline.dataloader2.graph import set_graph_random_seed
 from feedline.dataloader2.random import SeedGenerator
 from feedline.ops.prefetching import Prefetcher
@@ -54,8 +51,6 @@ def process_reset_fn(
 ) -> Any:
     """Seed the global generators and the graph for an epoch, and run the hooks."""
     draw = seed_generator.generate_shared_seed if distributed_shared_seed else seed_generator.generate_seed
-    random.seed(draw())
-    np.random.seed(draw() & 0xFFFFFFFF)
-    torch.default_generator.manual_seed(draw())
+    seed_globals(draw())
     datapipe = hooked(iter_reset_fn, set_graph_random_seed(datapipe, seed_generator))
     return hooked(custom_reset_fn, datapipe, worker_info, seed_generator)

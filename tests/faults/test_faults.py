@@ -1,0 +1,430 @@
+"""The guarantees of docs/reliability.md, through each loader, with real processes and signals."""
+
+import copy
+import ctypes
+import faulthandler
+import gc
+import json
+import logging
+import multiprocessing
+import os
+import random
+import re
+import resource
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import threadpoolctl
+import torch
+from fronts import FRONTS, flat, loader, same
+from support import Stream, write_shards
+
+import feedline as fl
+
+fork = multiprocessing.get_context("fork")
+
+
+def in_a_process(work):
+    """Its result, from a fork that may change its own limits or be killed."""
+    ours, theirs = fork.Pipe()
+    process = fork.Process(target=lambda: theirs.send(work()))
+    process.start()
+    theirs.close()
+    try:
+        return ours.recv()
+    finally:
+        process.join()
+
+
+def segfault():
+    faulthandler.disable()
+    ctypes.string_at(0)
+
+
+@pytest.mark.filterwarnings("ignore:A worker process")
+@pytest.mark.parametrize("die", [lambda: os.kill(os.getpid(), signal.SIGKILL), segfault], ids=["SIGKILL", "segfault"])
+def test_a_killed_worker_is_replaced_and_a_sample_that_always_kills_is_named(front, die, tmp_path):
+    def once(number):
+        if number == 41 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            die()
+        return number
+
+    assert flat(front(range(99), once)) == list(range(99))
+    with pytest.raises(fl.WorkerError, match=r"3 workers died in stage .*, on sample 42 of"):
+        flat(front(range(99), lambda number: die() if number == 42 else number))
+
+
+def test_where_the_source_cannot_be_reread_a_death_is_a_prompt_error():
+    batches = iter(fl.StatefulDataLoader(Stream(10**9), num_workers=1))
+    before = set(multiprocessing.active_children())
+    next(batches)
+    (worker,) = set(multiprocessing.active_children()) - before
+    worker.kill()
+    with pytest.raises(fl.WorkerError, match="position died"):
+        list(islice(batches, 99))
+
+
+def stuck_trainer(front, sticks, workers=2):
+    """Its process, its workers' ids, and its stderr. It leads a process group, as a terminal's job does."""
+    (ready, say), (errors, stderr) = os.pipe(), os.pipe()
+
+    def stick(number):
+        os.write(say, b"%9d" % os.getpid())
+        sticks()
+
+    def train():
+        os.setpgid(0, 0)
+        os.dup2(stderr, 2)
+        sys.stderr = os.fdopen(2, "w", closefd=False)
+        flat(front(range(8), stick, size=1, workers=workers))
+
+    (trainer := fork.Process(target=train)).start()
+    os.close(stderr), os.close(say)
+    stuck = [int(os.read(ready, 9)) for _ in range(max(1, workers))]
+    os.close(ready)
+    return trainer, stuck, os.fdopen(errors)
+
+
+def hold_the_gil():
+    ctypes.PyDLL(None).sleep(600)
+
+
+def test_a_killed_trainer_leaves_no_worker_even_one_that_holds_the_gil(front):
+    shared = set(os.listdir("/dev/shm"))
+    trainer, workers, errors = stuck_trainer(front, hold_the_gil)
+    endings = list(map(os.pidfd_open, workers))
+    trainer.kill()
+    for ending in endings:
+        select.select([ending], [], [])
+        os.close(ending)
+    assert not errors.read()
+    assert not [name for name in set(os.listdir("/dev/shm")) - shared if "torch" in name or "feedline" in name]
+
+
+@pytest.mark.parametrize(("workers", "sticks"), [(2, hold_the_gil), (0, lambda: time.sleep(600))])
+def test_ctrl_c_gives_one_traceback(front, workers, sticks):
+    trainer, _, errors = stuck_trainer(front, sticks, workers)
+    os.killpg(trainer.pid, signal.SIGINT)
+    text = errors.read()
+    assert (text.count("Traceback"), text.splitlines()[-1]) == (1, "KeyboardInterrupt")
+
+
+def hanging(release):
+    def waits_for_ever(number):
+        while number == 42 and not release():
+            time.sleep(0.01)
+        return number
+
+    return waits_for_ever
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stall_is_reported_and_the_loader_goes_on(front, workers, monkeypatch, recwarn, tmp_path):
+    def show(message, category, *rest):
+        if category is fl.StallWarning and "waits_for_ever" in str(message):
+            (tmp_path / "report").write_text(str(message))
+
+    monkeypatch.setenv("FEEDLINE_STALL_SECONDS", "0.4")
+    monkeypatch.setattr("warnings.showwarning", show)
+    assert flat(front(range(99), hanging((tmp_path / "report").exists), workers=workers)) == list(range(99))
+    who = r"Worker \d \(process \d+\)" if workers else "The trainer's thread"
+    assert re.search(f"{who} is in stage .*, on sample 42 of", (tmp_path / "report").read_text())
+
+
+def test_a_timeout_makes_it_an_error(front):
+    with pytest.raises(TimeoutError, match=r"(?s)Worker \d.*on sample 42 of.*in waits_for_ever"):
+        flat(front(range(99), hanging(bool), timeout=1.5))
+
+
+def test_stalls_in_threads_readers_and_native_code(tmp_path, capfd):
+    stop = threading.Event()
+    with pytest.raises(TimeoutError, match=r"thread feedline-\d is in stage map\(waits_for_ever\), on sample 42"):
+        flat(loader(range(99), hanging(stop.is_set), timeout=1.5, executor="thread"))
+    stop.set()
+    with pytest.raises(TimeoutError, match=r"map\(waits_for_ever\), on sample 1 of list"):
+        list(fl.Loader(fl.source([9, 99]).flatmap(range).map(hanging(bool)), workers=1, timeout=1.5))
+    with pytest.raises(TimeoutError, match=r"sample 0 of range.*\n.*stderr"):
+        flat(loader(range(1), lambda _: hold_the_gil(), timeout=1.5))
+    assert "hold_the_gil" in capfd.readouterr().err
+
+
+class Unusual(Exception):
+    def __init__(self, code, *, detail):
+        super().__init__(f"{code}: {detail}")
+
+
+def fails_at(*bad):
+    def fallible(number):
+        if number in bad:
+            raise Unusual(number, detail="bad")
+        return number
+
+    return fallible
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_error_keeps_its_type_and_turn_and_names_its_sample(front, workers):
+    seen = []
+    with pytest.raises(Unusual, match="42: bad") as raised:
+        seen.extend(iter(front(range(99), fails_at(42, 70), workers=workers)))
+    assert flat(seen) == list(range(40))
+    assert re.fullmatch(r"In stage \S+, on sample 42 of \w+", raised.value.__notes__[-1])
+    assert "in fallible" in (
+        str(raised.value.__cause__) if workers else "".join(f"in {entry.name}" for entry in raised.traceback)
+    )
+
+
+BAD = (0, 1, 2, 3, 9, 20, 21, 22, 23, 98)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_bad_samples_are_skipped_listed_and_resumed_past(front, workers):
+    def make(**options):
+        return front(range(99), fails_at(*BAD), workers=workers, on_error="skip", **options)
+
+    first, batches, states = make(), [], []
+    for batch in first:
+        batches.append(batch)
+        states.append(first.state_dict())
+    assert flat(batches) == [number for number in range(99) if number not in BAD]
+    assert [(int(each.sample.split()[1]), each.error) for each in first.skipped] == [
+        (n, f"Unusual: {n}: bad") for n in BAD
+    ]
+    for step in (0, 3, 4):
+        (resumed := make()).load_state_dict(states[step])
+        assert list(iter(resumed)) == batches[step + 1 :]
+    with pytest.raises(fl.DataError, match=r"sample 20 .*max_skipped=5"):
+        flat(make(max_skipped=5))
+    with pytest.raises(fl.DataError, match="Every sample failed"):
+        flat(front(range(4), fails_at(*BAD), workers=workers, on_error="skip"))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_skipping_keeps_ranks_level():
+    ranks = [
+        loader(range(99), fails_at(*BAD), workers=rank, rank=rank, world_size=3, on_error="skip") for rank in range(3)
+    ]
+    steps = [[[] if each.is_filler else batch for batch in each] for each in ranks]
+    assert (set(map(len, steps)), sorted(flat(flat(steps)))) == ({9}, [n for n in range(99) if n not in BAD])
+    samplers = [torch.utils.data.DistributedSampler(range(99), 3, rank, shuffle=False) for rank in range(3)]
+    ranks = [
+        FRONTS["StatefulDataLoader"](range(99), fails_at(*BAD), 1, 0, sampler=each, on_error="skip")
+        for each in samplers
+    ]
+    assert [sum(1 for _ in each) for each in ranks] == [33] * 3
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_skipping_after_filters_and_flatmaps_but_never_before_a_zip_or_within_a_file(tmp_path):
+    def skipping(pipe):
+        return list(iter(fl.Loader(pipe, on_error="skip", workers=1)))
+
+    assert skipping(fl.source(range(6)).filter(bool).map(fails_at(2)).batch(2).collate().map(torch.Tensor.tolist)) == [
+        [1, 3],
+        [4, 5],
+    ]
+    assert skipping(fl.source([2, 7, 3]).flatmap(lambda n: range(fails_at(7)(n))).map(fails_at(1))) == [0, 0, 2]
+    assert skipping(fl.source(range(3)).map(fails_at(1)).zip(fl.source("abc"))) == [(0, "a"), (2, "c")]
+    with pytest.raises(Unusual):
+        skipping(fl.source(range(3)).map(fails_at(1)).zip_longest(fl.source("abc")))
+    (tmp_path / "a.tar").write_bytes(b"?" * 2000)
+    with pytest.raises(fl.DataError):
+        skipping(fl.files(tmp_path).open_files("b").load_from_tar())
+
+
+def block(number):
+    return torch.full((1 << 20,), number, dtype=torch.int32)
+
+
+def test_a_tiny_dev_shm():
+    def work():
+        libc = ctypes.CDLL(None)
+        if libc.unshare(0x20000) or libc.mount(b"", b"/", b"", 1 << 18 | 1 << 14, None):  # A private mount namespace.
+            return None
+        assert libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", 0, b"size=16m") == 0
+        return [[int(each[-1]) for each in flat(front(range(24), block, 8))] for front in FRONTS.values()]
+
+    if (results := in_a_process(work)) is None:
+        pytest.skip("needs the right to mount")
+    assert results == [list(range(24))] * 3
+
+
+def test_thousands_of_kept_batches_under_few_descriptors(front):
+    def work():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        kept = flat(front(range(5000), lambda n: torch.full((33_000 if n % 10 == 0 else 9,), n), size=1))
+        return [(int(each[0]), int(each[-1])) for each in kept]
+
+    assert in_a_process(work) == [(number, number) for number in range(5000)]
+
+
+def usage():
+    gc.collect()
+    me = psutil.Process()
+    threads = [thread for thread in threading.enumerate() if thread.name != "feedline-watchdog"]
+    return (
+        me.num_fds(),
+        len(threads),
+        len(me.children()),
+        sum(each.memory_full_info().uss for each in [me, *me.children()]),
+    )
+
+
+def test_abandoned_epochs_and_odd_uses_leak_nothing(front):
+    def work():
+        start, loaders = usage(), [front(range(400), lambda n: np.full(40_000, n)) for _ in range(2)]
+        for epoch in range(200):
+            for each in loaders:
+                assert next(iter(each))[0][0] == next(iter(each))[0][0] == 0
+            if epoch == 60:
+                warm = usage()
+        end = usage()
+        assert flat(front(range(2), same, workers=3)) == [0, 1]
+        assert flat(front([], same)) == []
+        del loaders, each
+        return start, warm, end, usage()
+
+    start, warm, end, after = in_a_process(work)
+    assert (end[1:3], after[1:3]) == (warm[1:3], start[1:3])
+    assert (end[0] <= warm[0] + 8, after[0] <= start[0], end[3] < warm[3] + 150e6) == (True, True, True)
+
+
+def test_read_ahead_is_bounded_in_bytes_when_samples_suddenly_grow(front):
+    made = fork.Value("i", 0)
+
+    def grows(number):
+        if number < 30_000:
+            return number
+        with made.get_lock():
+            made.value += 1
+        return np.ones(4 << 20, np.uint8)
+
+    most = 0
+    for number, _ in enumerate(islice(front(range(60_000), grows, size=2), 15_030)):
+        if number >= 14_990:
+            time.sleep(0.01)
+            most = max(most, made.value - 2 * max(0, number - 15_000))
+    assert most * 4 < 800
+
+
+def test_a_large_list_is_not_copied_into_the_workers(front):
+    def work():
+        words = [f"{number:0200}" for number in range(600_000)]
+        batches = front(words, same, size=500)
+        assert sum(map(len, batches)) == len(words)
+        return max((child.memory_full_info().uss for child in psutil.Process().children()), default=0)
+
+    assert 0 < in_a_process(work) < 25e6
+
+
+def test_forks_after_threads_and_openmp_use_one_core_each(front):
+    def work():
+        stop = threading.Event()
+        threading.Thread(
+            target=lambda: [logging.getLogger("busy").debug("") for _ in iter(lambda: stop.wait(1e-4), True)]
+        ).start()
+        try:
+            return flat(front(range(4), threads_in_use))
+        finally:
+            stop.set()
+
+    def threads_in_use(_):
+        assert float((torch.ones(300, 300) @ torch.ones(300, 300)).sum()) == 300**3
+        return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())}
+
+    assert (np.ones((400, 400)) @ np.ones((400, 400))).sum() == torch.ones(400, 400, 400, dtype=torch.uint8).sum()
+    assert work() == [{1}] * 4
+
+
+PROGRAM = """
+import sys, threading, torch
+sys.path.insert(0, {folder!r})
+from fronts import FRONTS, flat
+from tokenizers import Tokenizer, models
+
+class Tag:
+    pass
+
+tokenizer = Tokenizer(models.WordLevel({{"a": 0}}, unk_token="a"))
+tokenizer.encode_batch(["a"] * 999)
+def work(number):
+    return number + len(tokenizer.encode_batch(["a"] * 99)), torch.rand(()).item(), type(Tag()).__name__
+
+for front in FRONTS.values():
+    def batches(**options):
+        torch.manual_seed(0)
+        return flat(front(range(9), lambda number: work(number), **options))
+    inline = batches(workers=0)
+    for method in ("fork", {method!r}):
+        assert batches(workers=1, start_method=method) == inline, front
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_functions_from_python_c_and_tokenizers_under_every_start_method(method):
+    program = PROGRAM.format(folder=str(Path(__file__).parent), method=method)
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr) == (0, "")
+
+
+READERS = {
+    "read_webdataset": lambda paths: paths.read_webdataset().map(lambda sample: sample["txt"][:3]),
+    "load_from_tar": lambda paths: paths.open_files("b").load_from_tar().map(lambda pair: pair[1].read(3)),
+    "read_from_stream": lambda paths: (
+        paths.open_files("b").read_from_stream(9000).map(lambda pair: b"new" if b"new" in pair[1] else b"old")
+    ),
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+@pytest.mark.parametrize("vanishes", [False, True])
+def test_a_file_that_changes_gives_an_error_or_its_old_contents(read, vanishes, tmp_path):
+    pattern = write_shards(tmp_path, [3000], lambda _: {"txt": b"old" * 3000})
+    items = iter(read(fl.files(pattern)))
+    seen = {next(items)}
+    if vanishes:
+        (tmp_path / "shard-000.tar").unlink()
+    else:
+        write_shards(tmp_path, [3000], lambda _: {"txt": b"new" * 3000})
+    try:
+        seen.update(items)
+    except (fl.DataError, FileNotFoundError) as error:
+        assert "shard-000.tar" in str(error)  # noqa: PT017
+    assert seen == {b"old"}
+
+
+def damaged(state, choose):
+    """With one part taken out, somewhere."""
+    state = part = json.loads(json.dumps(state))
+    while True:
+        key = choose.choice(list(part) if isinstance(part, dict) else range(len(part)))
+        if not isinstance(part[key], dict | list) or not part[key] or choose.random() < 0.4:
+            del part[key]
+            return state
+        part = part[key]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_cut_or_foreign_state_is_refused_or_harmless(front, seed):
+    first = front(range(40), same, workers=0)
+    items = iter(first)
+    next(items), next(items)
+    state = copy.deepcopy(first.state_dict())
+    other = next(each for each in FRONTS.values() if each is not front)(range(40), same, workers=0).state_dict()
+    resumed, cut = front(range(40), same, workers=0), damaged(state, random.Random(seed)) if seed else other
+    try:
+        resumed.load_state_dict(cut)
+        assert flat(resumed) == list(range(8, 40))
+    except fl.StateError:
+        assert flat(resumed) == list(range(40))
