@@ -13,6 +13,7 @@ import lightning
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import feedline as fl
@@ -110,14 +111,26 @@ def test_lightning_loses_no_epoch_by_stopping_at_the_length(batches, tmp_path):
     check_lightning(tmp_path, lambda: range(10), [batches], {"limit_train_batches": batches}, shuffle=True)
 
 
-def check_distributed_checkpoint(folder, rank):
-    import torch.distributed.checkpoint as checkpoint
+def test_a_distributed_checkpoint_loads_on_more_ranks(tmp_path):
+    def make(world, rank):
+        sampler = StatefulDistributedSampler(range(10), world, rank, shuffle=False)
+        return fl.StatefulDataLoader(range(10), None, sampler=sampler)
 
+    old, new = make(2, 0), make(3, 2)
+    list(islice(old, 2))
+    checkpoint.save({"loader": old}, checkpoint_id=tmp_path)
+    planner = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
+    checkpoint.load({"loader": new}, checkpoint_id=tmp_path, planner=planner)
+    assert list(new) == [6, 9]
+
+
+def check_distributed_checkpoint(folder, rank):
     pipe = torch.utils.data.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter()
     loaders = [
         lambda: fl.StatefulDataLoader(RanksOwn(), None),
         lambda: fl.StatefulDataLoader(range(20), None, sampler=StatefulDistributedSampler(range(20))),
         lambda: fl.StatefulDataLoader(pipe, None, num_workers=1),
+        lambda: fl.StatefulDataLoader(fl.source(range(20)).shuffle(), None, num_workers=2),
     ]
     for number, make in enumerate(loaders):
         loader, resumed = make(), make()
@@ -171,8 +184,6 @@ def run_as_a_rank(folder):
 
 
 def test_two_ranks(tmp_path):
-    import torch.distributed.checkpoint as checkpoint
-
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"}
     shared |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
     environments = [{**os.environ, **OFFLINE, **shared, "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]

@@ -123,6 +123,7 @@ CASES = {
     "stream's iterator": lambda: {"dataset": Countdowns()},
     "random stream": lambda: {"dataset": Shuffled()},
     "feedline's pipe": lambda: {"dataset": fl.source(range(14)).shuffle().map(draw_from_everything)},
+    "unshuffled pipe": lambda: {"dataset": fl.source(range(14)).map(draw_from_everything)},
     "torch's pipe": lambda: {"dataset": data.datapipes.iter.IterableWrapper(range(14)).shuffle().sharding_filter()},
 }
 

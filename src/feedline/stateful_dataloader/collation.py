@@ -16,19 +16,20 @@ from feedline.stateful_dataloader.torch_internals import is_stock_collation
 
 _SLOW_SECONDS = 500e-6
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_torchs_convert: Any = torch.utils.data.default_convert
 
 
 def quickened(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     if is_stock_collation(collate_fn):
         return default_collate
-    return _convert if collate_fn is torch.utils.data.default_convert else _StackingIntoSlabs(collate_fn).collate
+    return _convert if collate_fn is _torchs_convert else _StackingIntoSlabs(collate_fn).collate
 
 
 def _convert(sample: Any) -> Any:
     """`default_convert`, without its slow checks for the usual types."""
     if type(sample) is tuple:
         return [_convert(part) for part in sample]
-    return sample if type(sample) in SCALARS else torch.utils.data.default_convert(sample)
+    return sample if type(sample) in SCALARS else _torchs_convert(sample)
 
 
 class _StackingIntoSlabs(TorchFunctionMode):

@@ -103,7 +103,9 @@ class Epochs:
             return None
         self.branch.follow(always=not self._number)
         generator = (loader.generator or torch.default_generator).clone_state
-        return pipes.first_ranks(randomness.draw(self.branch.call(generator)))
+        shared_seed = pipes.first_ranks(randomness.draw(self.branch.call(generator)))
+        pipes.seed(loader.dataset, shared_seed)  # As in torch. It is when feedline's pipes agree on their ranks.
+        return shared_seed
 
     def begin(self, loader: Any, place: Place | None, shared_seed: int | None) -> tuple[Pass, Callable[[], Start]]:
         samplers, mark = Samplers(loader), place and place.mark
