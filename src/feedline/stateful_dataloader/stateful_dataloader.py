@@ -13,7 +13,7 @@ from feedline.plan.skipping import Hole, Salvaged
 from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error
 from feedline.run.stalls import watched
 from feedline.run.task import Task
-from feedline.stateful_dataloader import frameworks, pipes, state
+from feedline.stateful_dataloader import frameworks, state
 from feedline.stateful_dataloader.epochs import Epochs, ranks_of
 from feedline.stateful_dataloader.order import Samplers
 from feedline.stateful_dataloader.passes import Pass
@@ -111,7 +111,6 @@ class StatefulDataLoader(DataLoader[T_co]):
         iterator = (self._latest and self._latest()) or _Iterator(self)
         self._latest = weakref.ref(iterator) if self.persistent_workers else None
         self._record = None
-        pipes.settle_ranks(self.dataset)
         iterator.reset(self._history().shared_seed(self))
         return iterator
 
