@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.block import After, Block, State, as_values, no_position, objects
-from feedline.core.cursor import After, BlockCursor, Cursor, ItemCursor, Mark
+from feedline.core.cursor import BlockCursor, Cursor, ItemCursor, Mark
 from feedline.core.seeds import borrowed_generators, derive, reseed
 from feedline.plan.chunks import LARGEST_CHUNK, chunk_around
 from feedline.plan.node import Node, Run, Shuffling
