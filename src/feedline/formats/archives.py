@@ -13,8 +13,8 @@ from itertools import islice
 from typing import Any
 
 from feedline.core.errors import DataError, require
-from feedline.formats.compression import DAMAGE, damaged, decompressed
-from feedline.formats.tar import Extent, TarError, UnusualTar, compression_of, read_members
+from feedline.formats.compression import DAMAGE, damaged, decompressed, sniff_compression
+from feedline.formats.tar import Extent, TarError, UnusualTar, read_members
 from feedline.storage.local import LocalFile
 from feedline.storage.streams import (
     InMemory,
@@ -31,7 +31,6 @@ from feedline.storage.streams import (
 Pairs = Iterator[tuple[str, StreamWrapper]]
 
 _NEEDS_NORMALIZING = re.compile(r"(?:^|/|\0)\.{0,2}(?:/|\0|$)" + (r"|[\\:/]" if os.name == "nt" else ""))
-_CODECS = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 _LARGEST_READ_AT_ONCE = 1 << 20
 
 
@@ -73,7 +72,7 @@ def tar_members(name: str, stream: Any) -> Pairs:
 
 def _located(name: str, file: LocalFile) -> Pairs:
     with file.opened() as opened:
-        if compression_of(opened.read(0, 8)) and opened.read(257, 5) != b"ustar":
+        if sniff_compression(opened.read(0, 8)) and opened.read(257, 5) != b"ustar":
             raise UnusualTar
         for names, contents, _, loaded in read_members(file, opened, 0, file.size):
             streams = map(InMemory if loaded else partial(_stream_of, file), contents)
@@ -120,7 +119,7 @@ def _streamed(name: str, file: Any) -> Pairs:
         file.seek(-len(head), os.SEEK_CUR)
     else:
         file = io.BufferedReader(_Rejoined(head, file))
-    if head[257:262] != b"ustar" and (codec := _CODECS.get(compression_of(head) or "")):
+    if head[257:262] != b"ustar" and (codec := sniff_compression(head)):
         file = decompressed(codec, name, file)
     source: Any = file if seekable else _Forward(file)
     archive = tarfile.TarFile(fileobj=source, tarinfo=_StrictHeader, encoding="utf-8")

@@ -4,17 +4,29 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, require
+from feedline.storage.streams import can_seek
 
-_OPENERS: dict[str, Callable[[Any], Any]] = {"gzip": gzip.open, "lzma": lzma.open, "bz2": bz2.open, "zip": lambda f: f}
-_BUFFER_BYTES = 1 << 16
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+_BUFFER_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 18
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<lzma>\xfd7zXZ)|(?P<bz2>BZh[1-9](?:1AY|\x17rE))"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+)
+
+
+def sniff_compression(head: bytes) -> str | None:
+    """The kind for `decompressed` that a file's first 8 bytes announce: "gzip", "zstd", "bz2", "lzma" (xz) or None."""
+    match = _MAGIC.match(head)
+    return match and match.lastgroup
 
 
 @cache
@@ -71,6 +83,119 @@ class _Named(io.RawIOBase):
         return self._call(self._file.read)
 
 
+@cache
+def deflate() -> Any:
+    """python-isal's `zlib`, which is two to three times as fast, where it is installed."""
+    try:
+        return require("isal.isal_zlib", "gzip")
+    except ModuleNotFoundError:
+        return zlib
+
+
+class _Zstd:
+    """One frame. The library cannot bound its output, so this bounds the input: 1 KiB gives at most 32 MiB."""
+
+    def __init__(self) -> None:
+        self._frame = require("zstandard", "zstd").ZstdDecompressor(max_window_size=1 << 31).decompressobj()
+        self.eof = False
+
+    def decompress(self, data: bytes, wanted: int) -> bytes:
+        parts, at = [], 0
+        while wanted > 0 and at < len(data) and not self._frame.eof:
+            parts.append(self._frame.decompress(data[at : at + 1024]))
+            at, wanted = at + 1024, wanted - len(parts[-1])
+        self.eof, self.unconsumed_tail = self._frame.eof, data[at:]
+        self.unused_data = self._frame.unused_data + self.unconsumed_tail
+        return b"".join(parts)
+
+
+_CODECS: dict[str, tuple[Callable[[], Any], type[Exception]]] = {
+    "gzip": (lambda: deflate().decompressobj(31), gzip.BadGzipFile),
+    "zlib": (lambda: deflate().decompressobj(), zlib.error),
+    "zstd": (_Zstd, OSError),
+    "bz2": (bz2.BZ2Decompressor, OSError),
+    "lzma": (lzma.LZMADecompressor, lzma.LZMAError),
+}
+
+
+def _chunks(kind: str, read: Callable[[], bytes]) -> Iterator[bytes]:
+    """Of every joined stream. The libraries' own files end quietly at a cut zstd frame or a bad second bz2 or xz."""
+    start, error_type = _CODECS[kind]
+    data, given = read(), 0
+    while True:
+        codec = start()
+        while not codec.eof:
+            try:
+                chunk = codec.decompress(data, _CHUNK_BYTES)
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise error_type(f"bad {kind} data after decompressed byte {given} ({error})") from error
+            data, given = getattr(codec, "unconsumed_tail", b""), given + len(chunk)
+            if chunk:
+                yield chunk
+            elif not (data or codec.eof or (data := read())):
+                raise EOFError(f"its {kind} data is cut short after decompressed byte {given}")
+        data = codec.unused_data
+        while not (data := data.lstrip(b"\0")):  # Tape blocking and xz pad with zeros.
+            if not (data := read()):
+                return
+
+
+class _Decompressing(io.RawIOBase):
+    """Seeks by reading on, from the start if need be."""
+
+    def __init__(self, kind: str, file: Any) -> None:
+        self._kind, self._file, self._taken = kind, file, 0
+        self._restart()
+
+    def _restart(self) -> None:
+        self._chunks, self._chunk, self._at = _chunks(self._kind, self._take), memoryview(b""), 0
+        self._failure: Exception | None = None
+
+    def _take(self) -> bytes:
+        data: bytes = self._file.read(_BUFFER_BYTES)
+        self._taken += len(data)
+        return data
+
+    def _next(self, size: int) -> memoryview:
+        if self._failure:  # Else a second read would find a clean end.
+            raise self._failure
+        try:
+            chunk = self._chunk or memoryview(next(self._chunks, b""))
+        except Exception as error:
+            self._failure = error
+            raise
+        self._chunk, self._at = chunk[size:], self._at + min(size, len(chunk))
+        return chunk[:size]
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(partial(self._next, _CHUNK_BYTES), b""))
+
+    def seekable(self) -> bool:
+        return can_seek(self._file)
+
+    def tell(self) -> int:
+        return self._at
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        while whence == io.SEEK_END and self._next(_CHUNK_BYTES):
+            pass
+        offset += self._at if whence else 0
+        if offset < self._at:
+            self._file.seek(self._file.tell() - self._taken)
+            self._taken = 0
+            self._restart()
+        while self._at < offset and self._next(offset - self._at):
+            pass
+        return self._at
+
+
 def decompressed(kind: str, name: str, file: Any) -> io.BufferedReader:
-    """The outer buffer also makes lines several times as fast as the libraries' own files do."""
-    return io.BufferedReader(_Named(name, _OPENERS[kind](file)), _BUFFER_BYTES)
+    """`kind` is "gzip", "zlib", "zstd", "bz2" or "lzma", or "zip" for an open member. `file` needs only `read`."""
+    return io.BufferedReader(_Named(name, file if kind == "zip" else _Decompressing(kind, file)), _BUFFER_BYTES)

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.core.block import Array
 from feedline.core.errors import DataError
+from feedline.formats.compression import sniff_compression
 from feedline.formats.tar_headers import (
     BLOCK,
     LARGEST_LOADED,
@@ -33,7 +34,6 @@ _FILE, _LINK, _METADATA, _IGNORED = range(1, 5)
 _KINDS = np.zeros(256, np.uint8)
 for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), (b"3456gVD", _IGNORED)):
     _KINDS[list(_flags)] = _kind
-_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03": "zip"}
 
 
 class TarError(DataError, tarfile.ReadError):
@@ -60,10 +60,6 @@ class Members(NamedTuple):
     """Where reading must start to find each one."""
     loaded: bool
     """No content is an Extent."""
-
-
-def compression_of(head: bytes) -> str | None:
-    return next((name for magic, name in _COMPRESSED.items() if head.startswith(magic)), None)
 
 
 def read_members(file: LocalFile, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
@@ -176,7 +172,7 @@ class _Scanner:
 
     def _damage(self, offset: int) -> DataError:
         if offset == 0:
-            if name := compression_of(self._opened.read(0, 8)):
+            if name := sniff_compression(self._opened.read(0, 8)):
                 return self._error(f"is {name}-compressed, and only plain tar files can be read")
             return self._error("is not a tar file, or its first header is damaged")
         if offset + BLOCK > self._file.size:
