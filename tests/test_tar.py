@@ -126,7 +126,7 @@ def test_any_damaged_header_is_an_error(tmp_path):
     ("content", "message"),
     [
         (tar_bytes([("1.txt", b"")]) * 2, "two joined archives"),
-        (gzip.compress(tar_bytes([("1.txt", os.urandom(999))])), "gzip-compressed"),
+        (gzip.compress(tar_bytes([("1.txt", os.urandom(999))]))[:-1], "gzip data is cut short"),
         (b"<html>Not found</html>" * 99, "not a tar file"),
         (tar_bytes([("1.txt", b""), ("README", b"")]), "'README' has no extension"),
         (tar_bytes([("1.txt", b""), ("1.TXT", b"")]), "'1.TXT' repeats the field"),

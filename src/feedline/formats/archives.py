@@ -1,20 +1,31 @@
 """The members of tar, zip and rar archives, as streams that stay readable after the next one is taken."""
 
-import io
 import os
 import posixpath
 import re
+import struct
 import tarfile
 import zipfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from feedline.core.errors import DataError, require
-from feedline.formats.compression import DAMAGE, damaged, decompressed, sniff_compression
-from feedline.formats.tar import Extent, TarError, UnusualTar, read_members
+from feedline.formats import limits
+from feedline.formats.compression import DAMAGE, damaged, decompressed
+from feedline.formats.forward import Extent, Forward, Onward, unpacked
+from feedline.formats.tar import (
+    Members,
+    TarError,
+    UnusualTar,
+    check_padding,
+    compression_of_tar,
+    read_members,
+    stream_members,
+)
+from feedline.formats.tar_entries import entries, is_link, link_targets
 from feedline.storage.local import LocalFile
 from feedline.storage.streams import (
     InMemory,
@@ -32,6 +43,8 @@ Pairs = Iterator[tuple[str, StreamWrapper]]
 
 _NEEDS_NORMALIZING = re.compile(r"(?:^|/|\0)\.{0,2}(?:/|\0|$)" + (r"|[\\:/]" if os.name == "nt" else ""))
 _LARGEST_READ_AT_ONCE = 1 << 20
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED_OR_PATCHED = 0b1100001
 
 
 def member_paths(archive: str, names: list[str]) -> Iterable[str]:
@@ -55,151 +68,136 @@ def _path(archive: str, name: str) -> str:
 
 def tar_members(name: str, stream: Any) -> Pairs:
     with closing(stream):
-        given = 0
-        if path := local_path(stream):
-            try:
-                for pair in _located(name, LocalFile.at(path)):
-                    given += 1
-                    yield pair
-                return
-            except UnusualTar:
-                pass
         try:
-            yield from islice(_streamed(name, file_of(stream)), given, None)
+            if path := local_path(stream):
+                yield from _located(name, LocalFile.at(path), stream)
+            else:
+                yield from _streamed(name, file_of(stream), 0)
         except (tarfile.TarError, *DAMAGE) as error:
             raise damaged(name, error) from error
 
 
-def _located(name: str, file: LocalFile) -> Pairs:
-    with file.opened() as opened:
-        if sniff_compression(opened.read(0, 8)) and opened.read(257, 5) != b"ustar":
-            raise UnusualTar
-        for names, contents, _, loaded in read_members(file, opened, 0, file.size):
-            streams = map(InMemory if loaded else partial(_stream_of, file), contents)
-            yield from zip(member_paths(name, names), streams, strict=True)
+def _located(name: str, file: LocalFile, stream: Any) -> Pairs:
+    """Large members of a plain file are not read until they are asked for."""
+    offset = 0
+    try:
+        with file.opened() as opened:
+            if not compression_of_tar(opened.read(0, tarfile.BLOCKSIZE)):
+                for members in read_members(file, opened, 0, file.size):
+                    yield from _pairs(name, members, partial(part_of, file))
+                return
+    except UnusualTar as unusual:
+        offset = unusual.offset
+    yield from _streamed(name, file_of(stream), offset)
 
 
-def _stream_of(file: LocalFile, content: bytes | Extent) -> StreamWrapper:
-    return part_of(file, *content) if isinstance(content, Extent) else InMemory(content)
+def _pairs(name: str, members: Members, locate: Callable[[int, int], StreamWrapper] | None = None) -> Pairs:
+    def stream_of(content: Any) -> Any:
+        if locate and type(content) is Extent:
+            return locate(*content)
+        return InMemory(content) if type(content) is bytes else content
+
+    streams = map(InMemory if members.loaded else stream_of, members.contents)
+    return zip(member_paths(name, members.names), streams, strict=True)
 
 
-class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes a damaged or missing header for the archive's end."""
-
-    __slots__ = ()
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            raise
-        except tarfile.HeaderError as error:
-            raise tarfile.ReadError(f"it is cut short or garbled at byte {archive.offset} ({error})") from None
+def _streamed(name: str, file: Any, offset: int) -> Pairs:
+    stream = unpacked(name, file, compression_of_tar)
+    try:
+        for members in stream_members(stream, offset, partial(_take, stream), lambda link: None):
+            yield from _pairs(name, members)
+    except UnusualTar as unusual:
+        yield from _by_tarfile(stream, unusual.offset)
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream whose first bytes were taken to find its compression."""
-
-    def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+def _take(stream: Forward, name: str, extent: Extent) -> StreamWrapper:
+    return detached(Onward(stream, extent.offset, sum(extent)), extent.size)
 
 
-def _streamed(name: str, file: Any) -> Pairs:
-    seekable, head = can_seek(file), file.read(tarfile.BLOCKSIZE)
-    if seekable:
-        file.seek(-len(head), os.SEEK_CUR)
-    else:
-        file = io.BufferedReader(_Rejoined(head, file))
-    if head[257:262] != b"ustar" and (codec := sniff_compression(head)):
-        file = decompressed(codec, name, file)
-    source: Any = file if seekable else _Forward(file)
-    archive = tarfile.TarFile(fileobj=source, tarinfo=_StrictHeader, encoding="utf-8")
+def _by_tarfile(stream: Forward, offset: int) -> Pairs:
     links = []
-    while member := archive.next():
-        if member.isfile():
-            yield _path(name, member.name), detached(archive.extractfile(member), member.size)
-        elif member.islnk() or member.issym():
-            links.append(member)
-        if not seekable:
-            archive.members.clear()  # type: ignore[attr-defined]
-    while rest := file.read(1 << 20):  # This also reaches the compressed stream's checksum.
-        if rest.count(0) != len(rest):
-            raise TarError(f"{name} goes on past its end marker: it is damaged, or two joined archives")
+    for archive, member in entries(Onward(stream, offset)):
+        if is_link(member):
+            links.append(member.name)
+        elif member.type not in b"3456VD":
+            yield _extracted(stream.path, archive, member, member.name)
+        offset = archive.offset
+    check_padding(stream.path, stream, offset)
     if links:
-        yield from _linked(name, archive, links)
+        yield from _linked(stream, links)
 
 
-class _Forward:
-    """Lets `tarfile` hop forward through a stream."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self._at = file, 0
-
-    def read(self, size: int) -> bytes:
-        data: bytes = self._file.read(size)
-        self._at += len(data)
-        return data
-
-    def seek(self, offset: int) -> None:
-        while self._at < offset and self.read(min(offset - self._at, 1 << 20)):
-            pass
-
-    def tell(self) -> int:
-        return self._at
-
-    def seekable(self) -> bool:
-        return True
+def _extracted(path: str, archive: tarfile.TarFile, member: tarfile.TarInfo, name: str) -> tuple[str, StreamWrapper]:
+    if member.sparse is not None:
+        stored = sum(size for _, size in member.sparse)  # type: ignore[misc, has-type]
+        limits.check_expansion(f"{path}: sparse member {name!r}", member.size, stored, limits.HELD)
+    return _path(path, name), detached(archive.extractfile(member), member.size)
 
 
-def _linked(name: str, archive: tarfile.TarFile, links: list[tarfile.TarInfo]) -> Pairs:
-    """Links come last, in the order of their targets, so that a compressed archive is reread only once."""
-    members = {posixpath.normpath(member.name): member for member in archive.getmembers()}
-    targets = [(_target(name, link, members), link) for link in links]
-    for target, link in sorted(targets, key=lambda pair: pair[0].offset):
-        if target.isfile():
-            yield _path(name, link.name), detached(archive.extractfile(target), target.size)
-
-
-def _target(name: str, link: tarfile.TarInfo, members: dict[str, tarfile.TarInfo]) -> tarfile.TarInfo:
-    member: tarfile.TarInfo | None = link
-    for _ in range(40):
-        if member and (member.islnk() or member.issym()):
-            folder = posixpath.dirname(member.name) * member.issym()
-            member = members.get(posixpath.normpath(posixpath.join(folder, member.linkname)))
-    if member is None or member.islnk() or member.issym():
-        problem = "a link to nothing in the archive" if members else "a link, and the stream cannot be rewound"
-        raise TarError(f"{name}: member {link.name!r} is {problem}; pack it with tar -h --hard-dereference")
-    return member
+def _linked(stream: Forward, links: list[str]) -> Pairs:
+    """Links come last, in the order of their targets, so that a compressed archive is not reread for each."""
+    targets = link_targets(stream.path, stream.reopen()) if stream.reopen else {}
+    for link in links:
+        if posixpath.normpath(link) not in targets:
+            problem = (
+                "a link to nothing in the archive" if stream.reopen else "a link, and the stream cannot be rewound"
+            )
+            raise TarError(f"{stream.path}: member {link!r} is {problem}; pack it with tar -h --hard-dereference")
+    assert stream.reopen
+    archive, _ = next(entries(stream.reopen()))
+    for link in sorted(links, key=lambda link: targets[posixpath.normpath(link)].offset):
+        if (target := targets[posixpath.normpath(link)]).isfile():
+            yield _extracted(stream.path, archive, target, link)
 
 
 def zip_members(name: str, stream: Any) -> Pairs:
     path = local_path(stream)
     try:
-        with closing(stream), zipfile.ZipFile(_seekable(stream)) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
+        with closing(stream), zipfile.ZipFile(file := _seekable(stream)) as archive:
+            members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+            _check_sizes(name, members, file.seek(0, os.SEEK_END))
             paths = member_paths(name, [member.filename for member in members])
             for member_path, member in zip(paths, members, strict=True):
-                if path and member.file_size > _LARGEST_READ_AT_ONCE:
+                if (data := _small_member(file, member)) is not None:
+                    yield member_path, InMemory(data)
+                elif path and member.file_size > _LARGEST_READ_AT_ONCE:
                     yield member_path, Reopenable(partial(_open_member, LocalFile.at(path), member))
                 else:
-                    with archive.open(member) as file:
-                        copy = detached(file, member.file_size)
+                    with archive.open(member) as opened:
+                        copy = detached(opened, member.file_size)
                     yield member_path, copy
     except DAMAGE as error:
         raise damaged(name, error) from error
 
 
+def _check_sizes(name: str, members: list[zipfile.ZipInfo], size: int) -> None:
+    if sum(member.compress_size for member in members) > size:
+        raise zipfile.BadZipFile("its members overlap, as in a zip bomb")
+    limits.check_expansion(name, sum(member.file_size for member in members), size, limits.STREAMED)
+    for member in members:
+        if member.file_size > _LARGEST_READ_AT_ONCE:
+            limits.check_expansion(f"{name}/{member.filename}", member.file_size, member.compress_size, limits.HELD)
+
+
+def _small_member(file: Any, member: zipfile.ZipInfo) -> bytes | None:
+    """Several times as fast as `zipfile`, which is left whatever is unusual or damaged."""
+    method, size = member.compress_type, member.compress_size
+    usual = method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) and not member.flag_bits & _ENCRYPTED_OR_PATCHED
+    if not usual or max(size, member.file_size) > _LARGEST_READ_AT_ONCE or member.header_offset < 0:
+        return None
+    file.seek(member.header_offset)
+    try:
+        magic, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        name, data = file.read(name_size + extra_size)[:name_size], file.read(size)
+        data = zlib.decompressobj(-15).decompress(data, member.file_size + 1) if method else data
+    except (struct.error, zlib.error):
+        return None
+    same = magic == b"PK\3\4" and name == member.orig_filename.encode()
+    return data if same and len(data) == member.file_size and zlib.crc32(data) == member.CRC else None
+
+
 def _open_member(file: LocalFile, member: zipfile.ZipInfo) -> Any:
-    with file.opened(), zipfile.ZipFile(file.path) as archive:  # The member keeps the file open.
+    with zipfile.ZipFile(part_of(file, 0, file.size)) as archive:  # type: ignore[call-overload]
         return decompressed("zip", f"{file.path}/{member.filename}", archive.open(member))
 
 

@@ -8,10 +8,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from feedline.core.errors import DataError, require
+from feedline.formats import limits
 from feedline.storage.streams import can_seek
 
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -145,8 +146,8 @@ def _chunks(kind: str, read: Callable[[], bytes]) -> Iterator[bytes]:
 class _Decompressing(io.RawIOBase):
     """Seeks by reading on, from the start if need be."""
 
-    def __init__(self, kind: str, file: Any) -> None:
-        self._kind, self._file, self._taken = kind, file, 0
+    def __init__(self, kind: str, name: str, file: Any) -> None:
+        self._kind, self._name, self._file, self._taken = kind, name, file, 0
         self._restart()
 
     def _restart(self) -> None:
@@ -163,6 +164,7 @@ class _Decompressing(io.RawIOBase):
             raise self._failure
         try:
             chunk = self._chunk or memoryview(next(self._chunks, b""))
+            limits.check_expansion(self._name, self._at, self._taken, limits.STREAMED)
         except Exception as error:
             self._failure = error
             raise
@@ -175,7 +177,10 @@ class _Decompressing(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        return b"".join(iter(partial(self._next, _CHUNK_BYTES), b""))
+        whole, start = io.BytesIO(), self._at
+        while whole.write(self._next(_CHUNK_BYTES)):
+            limits.check_expansion(self._name, self._at - start, self._taken, limits.HELD)
+        return whole.getvalue()
 
     def seekable(self) -> bool:
         return can_seek(self._file)
@@ -198,4 +203,4 @@ class _Decompressing(io.RawIOBase):
 
 def decompressed(kind: str, name: str, file: Any) -> io.BufferedReader:
     """`kind` is "gzip", "zlib", "zstd", "bz2" or "lzma", or "zip" for an open member. `file` needs only `read`."""
-    return io.BufferedReader(_Named(name, file if kind == "zip" else _Decompressing(kind, file)), _BUFFER_BYTES)
+    return io.BufferedReader(_Named(name, file if kind == "zip" else _Decompressing(kind, name, file)), _BUFFER_BYTES)

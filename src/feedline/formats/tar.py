@@ -2,8 +2,8 @@
 
 import posixpath
 import tarfile
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,10 +12,11 @@ import numpy as np
 from feedline.core.block import Array
 from feedline.core.errors import DataError
 from feedline.formats.compression import sniff_compression
+from feedline.formats.forward import PIECE_BYTES, Extent, Forward
+from feedline.formats.tar_entries import LONGEST_METADATA, link_extents
 from feedline.formats.tar_headers import (
     BLOCK,
     LARGEST_LOADED,
-    READ_BYTES,
     Headers,
     are_damaged,
     as_blocks,
@@ -28,8 +29,6 @@ from feedline.formats.tar_headers import (
 )
 from feedline.storage.local import LocalFile, OpenFile
 
-_LONGEST_METADATA = 1 << 20
-_MOST_LINK_HOPS = 40
 _FILE, _LINK, _METADATA, _IGNORED = range(1, 5)
 _KINDS = np.zeros(256, np.uint8)
 for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), (b"3456gVD", _IGNORED)):
@@ -43,46 +42,68 @@ class TarError(DataError, tarfile.ReadError):
 class UnusualTar(TarError):
     """The archive is sound, but only `tarfile` can read it."""
 
-
-class Extent(NamedTuple):
-    """Where a large member's bytes lie."""
-
-    offset: int
-    size: int
+    offset = 0
+    """The members before this byte have been given."""
 
 
 class Members(NamedTuple):
     """Consecutive files of an archive."""
 
     names: list[str]
-    contents: list[bytes | Extent]
+    contents: list[Any]
     offsets: Array
     """Where reading must start to find each one."""
     loaded: bool
-    """No content is an Extent."""
+    """Every content is `bytes`."""
+
+
+def compression_of_tar(head: bytes) -> str | None:
+    """A plain archive starts with a member's name, which may look like anything."""
+    return None if head[257:262] == b"ustar" else sniff_compression(head)
 
 
 def read_members(file: LocalFile, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
     """The files from `offset` to the archive's end, links included. Reads little ahead once past `until`."""
-    return _Scanner(file, opened, offset).scan(until)
+    return _Scanner(file, opened, offset, lambda link: link_extents(file).get(link)).scan(partial(walk, until=until))
+
+
+def stream_members(
+    stream: Forward, offset: int, take: Callable[[str, Extent], Any], follow: Callable[[str], Any]
+) -> Iterator[Members]:
+    """As `read_members`, with `take(name, extent)` for each large member, and `follow(name)` for each link."""
+    return _StreamScanner(stream, offset, take, follow).scan(_walk_a_piece)
+
+
+def _walk_a_piece(stream: Forward, offset: int) -> Headers:
+    """Only its last member can be too large to keep, and that is not yet read."""
+    return walk(stream, offset, offset + PIECE_BYTES, extra=1)
 
 
 class _Scanner:
-    def __init__(self, file: LocalFile, opened: OpenFile, offset: int) -> None:
-        self._file, self._opened, self._offset = file, opened, offset
+    def __init__(
+        self, file: LocalFile | Forward, opened: OpenFile | Forward, offset: int, follow: Callable[[str], Any]
+    ) -> None:
+        self._file, self._opened, self._offset, self._follow = file, opened, offset, follow
         self._member_start = offset
         self._last_name: str | None = None
         self._overrides: dict[int, dict[bytes, bytes]] = {}
         """What metadata entries say about the header at each offset."""
 
-    def scan(self, until: int) -> Iterator[Members]:
-        while len((headers := walk(self._opened, self._offset, until)).places):
+    def _forget(self, offset: int) -> None:
+        pass
+
+    def scan(self, walk_from: Callable[[Any, int], Headers]) -> Iterator[Members]:
+        self._forget(self._offset)
+        while len((headers := walk_from(self._opened, self._offset)).places):
             members = self._parse(headers)
             self._offset = int(headers.offsets[-1])
             self._last_name = members.names[-1] if members.names else self._last_name
             if self._offset > self._file.size:
                 raise self._error(f"is cut short: it ends at byte {self._file.size}, in member {self._last_name!r}")
+            if self._offset - self._member_start > 4 * LONGEST_METADATA:
+                raise self._too_much_metadata(self._member_start)
             yield members
+            self._forget(self._member_start)
         self._check_end()
 
     def _parse(self, headers: Headers) -> Members:
@@ -109,7 +130,9 @@ class _Scanner:
         self._apply_metadata(rows[:, 156], names, contents, sizes, offsets.tolist())
         links = (kinds == _LINK).nonzero()[0].tolist()
         for index in links:
-            contents[index] = _follow(self._file, names[index])
+            contents[index] = self._follow(posixpath.normpath(names[index]))
+            if contents[index] is None:
+                raise self._unusual(f"member {names[index]!r} is a link to nothing in the archive; pack it with tar -h")
         kept[links] = True
         ends = np.append(self._member_start, offsets[1:][kinds != _METADATA])
         self._member_start = int(ends[-1])
@@ -135,13 +158,12 @@ class _Scanner:
                     unreadable[index] = True
         if unreadable.any():
             name = names[int(unreadable.argmax())]
-            problem = f"stores member {name!r} as a sparse, split or oversize (8 GiB) entry: pack it plainly"
-            raise UnusualTar(f"{self._file.path} {problem}")
+            raise self._unusual(f"stores member {name!r} as a sparse, split or oversize (8 GiB) entry: pack it plainly")
 
     def _metadata(self, flag: int, content: bytes | Extent, offset: int) -> dict[bytes, bytes]:
         if isinstance(content, Extent):
-            if content.size > _LONGEST_METADATA:
-                raise self._error(f"has over {_LONGEST_METADATA} bytes of metadata for one member, at byte {offset}")
+            if content.size > LONGEST_METADATA:
+                raise self._too_much_metadata(offset)
             content = self._opened.read(*content)
         if flag in b"LK":
             return {b"path": content} if flag == ord("L") else {}
@@ -164,16 +186,13 @@ class _Scanner:
         if self._opened.read(offset, BLOCK).strip(b"\0"):
             raise self._damage(offset)
         if offset + BLOCK > self._file.size or offset != self._member_start:
-            raise self._error(f"is cut short: it has no end marker{self._after()}")
-        while data := self._opened.read(offset, READ_BYTES):
-            if data.count(0) != len(data):
-                raise self._error(f"goes on past its end marker{self._after()}: it is damaged, or two joined archives")
-            offset += len(data)
+            raise self._error(f"is cut short: it has no end marker at byte {offset}{self._after()}")
+        check_padding(self._file.path, self._opened, offset, self._after())
 
     def _damage(self, offset: int) -> DataError:
         if offset == 0:
-            if name := sniff_compression(self._opened.read(0, 8)):
-                return self._error(f"is {name}-compressed, and only plain tar files can be read")
+            if self._opened.read(0, 4) == b"PK\3\4":
+                return self._error("is not a tar file but a zip file: use load_from_zip")
             return self._error("is not a tar file, or its first header is damaged")
         if offset + BLOCK > self._file.size:
             return self._error(f"is cut short: it ends in the header at byte {offset}{self._after()}")
@@ -185,30 +204,41 @@ class _Scanner:
     def _error(self, problem: str) -> DataError:
         return TarError(f"{self._file.path} {problem}")
 
+    def _too_much_metadata(self, offset: int) -> DataError:
+        return self._error(f"has over {LONGEST_METADATA} bytes of metadata for one member, at byte {offset}")
 
-def _follow(file: LocalFile, link: str) -> bytes | Extent:
-    entries = _directory(file)
-    entry: str | Extent | None = link
-    for _ in range(_MOST_LINK_HOPS):
-        if isinstance(entry, str):
-            entry = entries.get(posixpath.normpath(entry))
-    if not isinstance(entry, Extent):
-        raise UnusualTar(f"{file.path}: member {link!r} is a link to nothing in the archive; pack it with tar -h")
-    return entry
+    def _unusual(self, problem: str) -> DataError:
+        error = UnusualTar(f"{self._file.path} {problem}")
+        error.offset = self._member_start
+        return error
 
 
-@lru_cache(maxsize=32)
-def _directory(file: LocalFile) -> dict[str, str | Extent]:
-    """Where each member's bytes lie, or its target if it is a link. Only archives that hold links need it."""
-    entries: dict[str, str | Extent] = {}
-    try:
-        with tarfile.open(file.path, "r:", encoding="utf-8") as archive:
-            for member in archive:
-                name = posixpath.normpath(member.name)
-                if member.isfile():
-                    entries[name] = Extent(member.offset_data, member.size)
-                elif member.islnk() or member.issym():
-                    entries[name] = posixpath.join(posixpath.dirname(name) * member.issym(), member.linkname)
-    except tarfile.TarError as error:
-        raise TarError(f"{file.path} is damaged: {error}") from error
-    return entries
+class _StreamScanner(_Scanner):
+    def __init__(
+        self, stream: Forward, offset: int, take: Callable[[str, Extent], Any], follow: Callable[[str], Any]
+    ) -> None:
+        super().__init__(stream, stream, offset, follow)
+        self._stream, self._take = stream, take
+
+    def _forget(self, offset: int) -> None:
+        self._stream.forget(offset)
+
+    def _parse(self, headers: Headers) -> Members:
+        members = super()._parse(headers)
+        for index, content in enumerate(() if members.loaded else members.contents):
+            if type(content) is Extent:
+                members.contents[index] = self._take(members.names[index], content)
+        return members
+
+
+def check_padding(path: str, opened: OpenFile | Forward, end: int, where: str = "") -> None:
+    """Reading to the very end also reaches a compressed stream's checksum."""
+    offset = end
+    while data := opened.read(offset, PIECE_BYTES):
+        if data != bytes(len(data)):
+            raise TarError(
+                f"{path} goes on past its end marker at byte {end}{where}: it is damaged, or two joined archives"
+            )
+        offset += len(data)
+        if isinstance(opened, Forward):
+            opened.forget(offset)

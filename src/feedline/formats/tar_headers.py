@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.core.block import Array
+from feedline.formats.forward import Forward
 from feedline.storage.local import OpenFile
 
 BLOCK = 512
@@ -79,15 +80,15 @@ def _numbers(fields: Array, digits: Array, usual: Array) -> Array:
     return parsed
 
 
-def walk(opened: OpenFile, offset: int, until: int) -> Headers:
-    """Hop from header to header, to a little past `until`, without reading large members."""
+def walk(opened: OpenFile | Forward, offset: int, until: int, extra: int = 4) -> Headers:
+    """Hop from header to header, until `extra` members end past `until`, without reading large members."""
     buffer = _scratch.buffer
     memory = memoryview(buffer)
     places = array("q")
     counts: list[int] = []
     shifts: list[int] = []
     start, beyond, wanted = 0, 0, LARGEST_LOADED
-    while beyond < 4 and start < READ_BYTES // 2:
+    while beyond < extra and start < READ_BYTES // 2:
         end = start + opened.read_into(offset, memory[start : start + wanted])
         before, stride = len(places), BLOCK
         place = _hop_at_once(buffer, start, end, places) if end - start > _WORTH_NUMPY else start

@@ -12,7 +12,9 @@ from feedline.core.block import Block, State, as_values, join, no_position
 from feedline.core.cursor import BlockCursor, Cursor, Mark
 from feedline.core.pipe import addition
 from feedline.formats import webdataset
+from feedline.formats.tar import compression_of_tar
 from feedline.ops.shuffling import DEFAULT_WINDOW
+from feedline.ops.unpacking import Lane, Unpacking
 from feedline.ops.window import Window
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.node import Job, Node, Run, Shuffling
@@ -32,7 +34,11 @@ ReadSplit = Callable[[LocalFile, int, int], tuple[list[Any], int | None]]
 class WebDatasetReader(Operator[dict[str, Any]]):
     """Tar shards to `{"__key__": "cat/01", "jpg": bytes, "cls": bytes}` for members `cat/01.jpg` and `cat/01.cls`.
 
-    A field is named by what follows the first dot of the member's base name, in lower case.
+    A field is named by what follows the first dot of the member's base name, in lower case. Shards may be gzip, zstd,
+    bz2 or xz compressed.
+
+    >>> list(fl.files("data/pets.tar").read_webdataset())
+    [{'__key__': 'cat', 'cls': b'3', 'txt': b'purrs'}]
     """
 
     _local = True
@@ -44,15 +50,21 @@ class WebDatasetReader(Operator[dict[str, Any]]):
         return "read_webdataset()"
 
     def _extend(self, plan: Plan) -> Plan:
-        plan, job, files = plan.computed(), _Read(self._describe(), webdataset.read_samples), size_of(self.datapipe)
-        # Equal groups of 16 to 31 files, so that no file is left to be read alone at the end.
-        lanes = _LANES if not files or files == math.inf else math.ceil(files / max(1, files // _LANES))
-        plan.context.book.jobs.append(job)
-        plan.context.book.reads_files = True
+        job = _Read(self._describe(), webdataset.read_samples)
+        unpacking = Unpacking(plan.context.book, job.label, compression_of_tar, webdataset.stream_samples)
         stage = Stage(job.label, webdataset.load, random=False, bulk=webdataset.load_all)
-        return plan._replace(
-            node=_Splits(plan.node, job, lanes), stages=(stage,), batch_size=None, immutable_items=False
-        )
+        return in_splits(plan, size_of(self.datapipe), job, unpacking, stage)
+
+
+def in_splits(plan: Plan, files: float | None, job: "_Read", unpacking: Unpacking, stage: Stage) -> Plan:
+    """The plan that reads each of a plan's paths. `stage` finishes a sample, as late as can be."""
+    plan = plan.computed()
+    # Equal groups of 16 to 31 files, so that no file is left to be read alone at the end.
+    lanes = _LANES if not files or files == math.inf else math.ceil(files / max(1, files // _LANES))
+    plan.context.book.jobs.append(job)
+    plan.context.book.reads_files = True
+    node = _Splits(plan.node, job, lanes, unpacking=unpacking)
+    return plan._replace(node=node, stages=(stage,), batch_size=None, immutable_items=False)
 
 
 @dataclass(eq=False)
@@ -104,6 +116,7 @@ class _Splits(Node):
     job: _Read
     lanes: int
     interleaved: bool = False
+    unpacking: Unpacking | None = None
 
     def mixed(self, shuffling: Shuffling) -> Node:
         shuffling = replace(shuffling, step=-shuffling.step)  # The files' order must not echo the window's.
@@ -119,10 +132,11 @@ class _Splits(Node):
     def _blocks(self, run: Run, paths: Cursor, places: Any, emitted: int) -> Iterator[Block]:
         for files, before, after in self._groups(paths):
             current = _Round(files, before, after, places or [[0, 0] for _ in files])
-            reads = self._submit(run, current)
+            packed = self._packed(run, current)
+            reads = self._submit(run, current, packed)
             while any(current.places):
                 block, following = self._collect(run, current, reads)
-                reads = self._submit(run, following)
+                reads = self._submit(run, following, packed)
                 yield replace(block, after=partial(_after, current, following, len(block))).cut(emitted, len(block))
                 current, emitted = following, 0
             places = None
@@ -144,9 +158,20 @@ class _Splits(Node):
         if files:
             yield files, before, after
 
-    def _submit(self, run: Run, current: _Round) -> dict[int, Callable[[], Any]]:
+    def _packed(self, run: Run, current: _Round) -> dict[int, Lane]:
+        return {
+            lane: packed
+            for lane, (file, place) in enumerate(zip(current.files, current.places, strict=True))
+            if place and self.unpacking and (packed := self.unpacking.lane(run, file, place[0]))
+        }
+
+    def _submit(self, run: Run, current: _Round, packed: dict[int, Lane]) -> dict[int, Callable[[], Any]]:
         calls = current.reads()
-        return dict(zip(calls, run.submit(self.job, list(calls.values())), strict=True))
+        plain = iter(run.submit(self.job, [call for lane, call in calls.items() if lane not in packed]))
+        return {
+            lane: partial(packed[lane].read, *call[1:]) if lane in packed else next(plain)
+            for lane, call in calls.items()
+        }
 
     def _collect(self, run: Run, current: _Round, reads: dict[int, Callable[[], Any]]) -> tuple[Block, _Round]:
         places: list[Any] = list(current.places)
