@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 
 import pytest
+from tfrecords import example, framed
 
 import feedline
 
@@ -14,6 +15,7 @@ _FILES = {
     "cities.csv": b"city,country\nOslo,NO\nLima,PE\n",
     "meta.json": b'{"classes": 2}',
     "quiz.xz": lzma.compress(b"why?"),
+    "pets.tfrecord": framed([example({"legs": [4], "name": [b"cat"]})]),
 }
 _MEMBERS = {"cat.cls": b"3", "cat.txt": b"purrs"}
 

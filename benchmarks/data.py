@@ -60,3 +60,22 @@ def small_shards(samples=200_000, shards=8):
                         archive.addfile(header, io.BytesIO(content))
 
     return sorted(map(str, _once(f"tar-{samples}-{shards}", fill).glob("*.tar")))
+
+
+def example_files(samples=200_000, files=8):
+    def fill(folder):
+        import tensorflow as tf
+
+        generator = np.random.default_rng(0)
+        for file, numbers in enumerate(np.array_split(np.arange(samples), files)):
+            with tf.io.TFRecordWriter(str(folder / f"{file}.tfrecord")) as writer:
+                for number in numbers.tolist():
+                    example = tf.train.Example()
+                    features = example.features.feature
+                    features["id"].int64_list.value.append(number)
+                    features["label"].int64_list.value.append(number % 1000)
+                    features["vector"].float_list.value.extend(generator.random(16).tolist())
+                    features["text"].bytes_list.value.append(b"word " * int(generator.integers(5, 40)))
+                    writer.write(example.SerializeToString())
+
+    return sorted(map(str, _once(f"tfrecord-{samples}-{files}", fill).glob("*.tfrecord")))

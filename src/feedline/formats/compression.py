@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -204,3 +205,18 @@ class _Decompressing(io.RawIOBase):
 def decompressed(kind: str, name: str, file: Any) -> io.BufferedReader:
     """`kind` is "gzip", "zlib", "zstd", "bz2" or "lzma", or "zip" for an open member. `file` needs only `read`."""
     return io.BufferedReader(_Named(name, file if kind == "zip" else _Decompressing(kind, name, file)), _BUFFER_BYTES)
+
+
+def compressing(name: str, file: Any) -> AbstractContextManager[Any]:
+    """Writes to `file` as the extension of `name` asks, with a checksum and no date. It leaves `file` open."""
+    match name.rpartition(".")[2].lower():
+        case "gz" | "tgz":
+            return gzip.GzipFile("", "wb", 6, file, mtime=0)
+        case "zst" | "zstd" | "tzst":
+            compressor = require("zstandard", "zstd").ZstdCompressor(write_checksum=True)
+            return io.BufferedWriter(compressor.stream_writer(file, closefd=False))
+        case "bz2" | "tbz2":
+            return bz2.open(file, "wb")
+        case "xz" | "txz":
+            return lzma.open(file, "wb")
+    return nullcontext(file)

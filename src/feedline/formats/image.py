@@ -2,16 +2,15 @@
 
 import io
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from feedline.core.block import Array
 from feedline.core.errors import DataError, require
 from feedline.formats import jpeg
-
-MOST_PIXELS = 178_956_970
-"""Pillow's limit too."""
+from feedline.formats.limits import MOST_PIXELS
 
 
 class Box(NamedTuple):
@@ -57,12 +56,34 @@ def _cut(pixels: Array, box: Box, shrink: int) -> Array:
     return pixels[top:bottom, left:right]
 
 
+def open_image(data: bytes) -> Any:
+    """A Pillow image that is safe to load, even in a program that has lifted Pillow's own limit."""
+    image = require("PIL.Image", "image").open(io.BytesIO(data))
+    if image.format == "EPS":  # Loading one runs Ghostscript.
+        raise OSError("PostScript is a program, not an image")
+    if image.width * image.height > MOST_PIXELS:
+        raise DataError(f"{image.width} x {image.height} pixels are over the limit of {MOST_PIXELS:,}")
+    return image
+
+
+def encode_image(kind: str, image: Any) -> bytes:
+    """From a Pillow image, or `uint8` pixels: a CHW tensor or an HWC array. JPEG and WebP get quality 95."""
+    pillow, file = require("PIL.Image", "image"), io.BytesIO()
+    if isinstance(image, torch.Tensor):
+        image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy(force=True)
+    if not isinstance(image, pillow.Image):
+        pixels = np.atleast_3d(image)
+        if pixels.dtype != np.uint8 or pixels.ndim > 3 or pixels.shape[2] > 4:
+            raise TypeError("an image must be a uint8 CHW tensor, a uint8 HWC array or a Pillow image")
+        image = pillow.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+    image.save(file, kind, **({"quality": 95} if kind in ("JPEG", "WEBP") else {}))
+    return file.getvalue()
+
+
 def _decode_with_pillow(data: bytes, upright: bool) -> Array:
     pillow = require("PIL.Image", "image")
     try:
-        image = pillow.open(io.BytesIO(data))
-        if image.format == "EPS":  # Loading one runs Ghostscript.
-            raise OSError("PostScript is a program, not an image")
+        image = open_image(data)
         if upright:
             image = require("PIL.ImageOps", "image").exif_transpose(image)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.

@@ -19,11 +19,13 @@ from feedline.ops import (
     prefetching,
     random_split,
     reading,
+    records,
     sharding,
     shuffling,
     sources,
     splitting,
     wrapping,
+    writing,
 )
 
 __all__ = [
@@ -45,9 +47,11 @@ __all__ = [
     "prefetching",
     "random_split",
     "reading",
+    "records",
     "sharding",
     "shuffling",
     "sources",
     "splitting",
     "wrapping",
+    "writing",
 ]

@@ -1,7 +1,5 @@
 """Operators that turn a sample's bytes into values."""
 
-import io
-import json
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +17,7 @@ from feedline.core.pipe import addition
 from feedline.core.seeds import rng
 from feedline.core.slabs import empty_array
 from feedline.formats.image import Box, decode_region, whole
+from feedline.formats.values import CODECS, extension_of
 from feedline.plan.builtin import Each
 from feedline.plan.stage import Stage
 from feedline.storage.streams import StreamWrapper, read_all
@@ -86,7 +85,8 @@ def _decode_key(key: Any, decoder: Callable[[bytes], Any], sample: Any) -> Any:
     if isinstance(sample, dict) and key not in sample:
         raise DataError(f"it has no field {key!r}, only {list(sample)}")
     decoded = list(sample) if isinstance(sample, tuple) else copy(sample)
-    decoded[key] = read_all(sample[key])
+    listed = isinstance(sample[key], list) and len(sample[key]) == 1  # As in a TFRecord's feature.
+    decoded[key] = read_all(sample[key][0] if listed else sample[key])
     if not isinstance(decoded[key], bytes | bytearray | memoryview):
         raise TypeError(f"decode_image needs bytes in field {key!r}, not {type(decoded[key]).__name__}")
     decoded[key] = _decode_field(decoded, key, decoder)
@@ -163,7 +163,8 @@ class Decoder(Each[Any]):
     """Decode a dict's `bytes` fields, or a `(name, stream)` pair, by extension. Others stay bytes, never unpickled.
 
     `txt`, `text` and `transcript` become `str`; `cls`, `cls2`, `class`, `label`, `index`, `inx`, `id` and `count`
-    become `int`; `json` its value; `npy` an array; images a tensor, as from `decode_image`.
+    become `int`; `json` its value; `npy` an array; images a tensor, as from `decode_image`; `safetensors`
+    a dict of tensors; `wav`, `aiff`, `flac`, `ogg`, `opus` and `mp3` (a tensor of shape (channels, frames), the rate).
 
     >>> list(fl.source([{"cls": b"3", "meta.json": b"[1]", "pkl": b"..."}]).decode())
     [{'cls': 3, 'meta.json': [1], 'pkl': b'...'}]
@@ -191,24 +192,7 @@ def _decode_fields(sample: Any) -> Any:
     return decoded
 
 
-def load_text(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-
-
-def load_array(data: bytes) -> Array:
-    array: Array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    return array
-
-
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(["txt", "text", "transcript"], load_text),
-    **dict.fromkeys(["cls", "cls2", "class", "label", "index", "inx", "id", "count"], int),
-    **dict.fromkeys(["jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff", "gif", "image"], _ToTensor()),
-    "json": json.loads,
-    "npy": load_array,
-}
-
-
 @lru_cache(maxsize=1024)
 def _decoder_for(key: Any) -> Callable[[bytes], Any] | None:
-    return _DECODERS.get(str(key).rpartition(".")[2].lower())
+    codec = CODECS.get(extension_of(key))
+    return codec and (codec[0] or _ToTensor())

@@ -1,7 +1,6 @@
 """`routed_decode`, and the handlers that it routes to. A handler takes (extension, bytes) and gives a value or None."""
 
 import io
-import json
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.core.errors import require
 from feedline.core.pipe import functional_datapipe
-from feedline.ops.decoding import load_text
+from feedline.formats.image import open_image
+from feedline.formats.values import load_json, load_text
 from feedline.plan.builtin import Each
 from feedline.plan.describe import label_of
 from feedline.plan.stage import Stage
@@ -23,7 +22,7 @@ Handler = Callable[[str, bytes], Any]
 _BASIC: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(["txt", "text", "transcript"], load_text),
     **dict.fromkeys(["cls", "cls2", "class", "count", "index", "inx", "id"], int),
-    **dict.fromkeys(["json", "jsn"], json.loads),
+    **dict.fromkeys(["json", "jsn"], load_json),
     "pt": lambda data: torch.load(io.BytesIO(data), weights_only=True),
 }
 _IMAGES = ("jpg", "jpeg", "png", "ppm", "pgm", "pbm", "pnm")
@@ -54,7 +53,7 @@ def imagehandler(imagespec: str) -> Handler:
 def _decode_image(kind: str, mode: str, as_bytes: bool, extension: str, data: bytes) -> Any:
     if extension.lower() not in _IMAGES:
         return None
-    image = require("PIL.Image", "image").open(io.BytesIO(data)).convert(mode.upper())
+    image = open_image(data).convert(mode.upper())
     if kind == "pil":
         return image
     pixels = np.array(image)

@@ -1,6 +1,7 @@
 """The iterable pipes, under the names that torchdata gave them."""
 
 from feedline.core.pipe import IterDataPipe
+from feedline.formats.example import TFRecordExample, TFRecordExampleSpec
 from feedline.ops.archives import (
     Bz2FileLoader,
     Decompressor,
@@ -34,6 +35,7 @@ from feedline.ops.mapping import Filter, FlatMapper, Mapper
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
+from feedline.ops.records import TFRecordLoader
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
@@ -100,6 +102,9 @@ __all__ = [
     "Shuffler",
     "Slicer",
     "StreamReader",
+    "TFRecordExample",
+    "TFRecordExampleSpec",
+    "TFRecordLoader",
     "TarArchiveLoader",
     "ThreadPoolMapper",
     "UnBatcher",
