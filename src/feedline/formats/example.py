@@ -27,11 +27,14 @@ _LAST_KEY = b"\xff"
 
 def parse(spec: TFRecordExampleSpec | None, record: bytes) -> TFRecordExample:
     """Keys come in the order of `spec`, or else sorted: writers store them in any order."""
-    schema = messages()
     try:
-        example = schema.Example.FromString(record)
-    except (schema.DecodeError, UnicodeError) as error:
+        return _parsed(spec, record)
+    except (messages().DecodeError, UnicodeError) as error:
         raise TFRecordError(f"the record is not an Example or a SequenceExample: {error}") from error
+
+
+def _parsed(spec: TFRecordExampleSpec | None, record: bytes) -> TFRecordExample:
+    example = messages().Example.FromString(record)
     context = {entry.key: entry.value for entry in example.context.entries}
     lists = {entry.key: entry.value.steps for entry in example.lists.entries}
     if record and not (context or lists or example.ListFields()):
@@ -48,7 +51,8 @@ def parse(spec: TFRecordExampleSpec | None, record: bytes) -> TFRecordExample:
     return values
 
 
-def _array(feature: Any) -> Array:
+def _array(data: bytes) -> Array:
+    feature = messages().Feature.FromString(data)
     kind = feature.WhichOneof("kind") or "bytes"
     values = getattr(feature, kind).value
     if kind == "bytes":
@@ -147,9 +151,8 @@ def _features(records: list[bytes]) -> dict[str, list[bytes]]:
 
 
 def _column(form: _Form, features: list[bytes]) -> Column:
-    schema = messages()
-    kind = schema.Feature.FromString(features[0]).WhichOneof("kind")
-    values = _array(schema.Feature.FromString(_end_of(kind).join([*features, b""])))
+    kind = messages().Feature.FromString(features[0]).WhichOneof("kind")
+    values = _array(_end_of(kind).join([*features, b""]))
     marks = values == np.array(_MARKS[kind], values.dtype)
     ends = marks.nonzero()[0]
     counts = ends - np.concatenate([[-1], ends[:-1]]) - 1

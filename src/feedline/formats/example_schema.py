@@ -6,15 +6,15 @@ from types import SimpleNamespace
 from feedline.core.errors import require
 
 # Each message's fields, numbered from 1, as "name:type"; "*" repeats. On the wire a map is a list of entries, and an
-# Example is a SequenceExample with no lists.
+# Example is a SequenceExample with no lists. A Feature is left as bytes until it is wanted.
 _MESSAGES = {
     "Bytes": "*value:bytes",
     "Floats": "*value:float",
     "Integers": "*value:int64",
     "Feature": "bytes:Bytes floats:Floats integers:Integers",
-    "Entry": "key:string value:Feature",
+    "Entry": "key:string value:bytes",
     "Features": "*entries:Entry",
-    "Steps": "*steps:Feature",
+    "Steps": "*steps:bytes",
     "ListEntry": "key:string value:Steps",
     "Lists": "*entries:ListEntry",
     "Example": "context:Features lists:Lists",

@@ -106,6 +106,8 @@ class Plan(NamedTuple):
         if plain_wrap and not plan.stages:
             return plan._replace(node=group(wrapper, plan.node), immutable_items=False)
         stage = inside_batches(self.context.book.steps[-1], plan.stages, wrapper, plain_wrap)
+        if self.batch_size:  # A gather takes one flat batch.
+            stage = stage._replace(gather=None)
         return plan._replace(node=group(None, plan.node), stages=(stage,))
 
     def shuffled(self, shuffling: Shuffling, window: Callable[[Node], Node], exact_window: bool) -> "Plan":

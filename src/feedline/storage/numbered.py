@@ -2,8 +2,9 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 from filelock import FileLock
@@ -35,26 +36,24 @@ class Numbered:
     @contextmanager
     def replacing(self, overwrite: bool) -> Iterator[Callable[[], AbstractContextManager[IO[Any]]]]:
         """Gives a function that opens the next file. They stay hidden, and the old ones stay, until all are written."""
-        paths: list[str] = []
+        staged: list[str] = []
+        staging = beside(self.pattern, "new")
 
         def open_next() -> AbstractContextManager[IO[Any]]:
-            paths.append(self.path(len(paths)))
-            return atomic_write(beside(paths[-1], "new"), durable=True)
+            staged.append(beside(os.path.join(staging, str(len(staged))), "new"))  # Recursive listings skip it too.
+            return atomic_write(staged[-1], durable=True)
 
         os.makedirs(self._folder or ".", exist_ok=True)
         with FileLock(beside(self.pattern, "lock")):
             if not overwrite and (old := self._existing()):
-                raise FileExistsError(
-                    f"{old[0]} exists: pass overwrite=True to replace all {len(old)} of {self.pattern}"
-                )
+                raise FileExistsError(f"{old[0]} exists: pass overwrite=True to replace all of {self.pattern}")
             try:
                 yield open_next
             except BaseException:
-                for path in paths:
-                    with suppress(OSError):
-                        os.unlink(beside(path, "new"))
+                shutil.rmtree(staging, ignore_errors=True)
                 raise
             for path in self._existing():
                 os.unlink(path)
-            for path in reversed(paths):  # A set that has its first file is whole.
-                os.replace(beside(path, "new"), path)
+            for number in reversed(range(len(staged))):  # A set that has its first file is whole.
+                os.replace(staged[number], self.path(number))
+            shutil.rmtree(staging, ignore_errors=True)  # With whatever a killed run left.
