@@ -3,6 +3,7 @@
 import gzip
 import io
 import itertools
+import re
 import tarfile
 from contextlib import suppress
 
@@ -38,6 +39,14 @@ def streamed(read, data):
         for samples, _ in read(Forward("input", io.BytesIO(data), lambda: io.BytesIO(data)), 0)
         for sample in samples
     ]
+
+
+def mutated(data, choose):
+    """A few telling bytes, in place: blind changes mostly hit a tar's zeros, or shift its blocks."""
+    data, used = bytearray(data), [match.start() for match in re.finditer(rb"[^\0]", data)]
+    for place in choose.choices(used, k=choose.randint(1, 3)) if used else ():
+        data[place] = choose.choice([*b"\0\1\2\n -/.01257gxKLS\x80\xff", data[place] ^ 1])
+    return bytes(data if choose.random() < 0.9 else data[: choose.randint(0, len(data))])
 
 
 def with_tar_checksums(data):
@@ -77,7 +86,7 @@ def tar_seeds():
             for name in ["1.a", "1.b", "d" * 99 + "/2.a"]:
                 header = tarfile.TarInfo(name)
                 header.size, header.mtime = size if name == "1.b" else 1, mtime
-                archive.addfile(header, io.BytesIO(name.encode() * size))
+                archive.addfile(header, io.BytesIO(name.encode() + bytes(size)))
             if link:
                 header = tarfile.TarInfo("3.a")
                 header.type, header.linkname = link, "1.b"

@@ -1,6 +1,6 @@
 """Fuzz a parser: `pip install atheris`, then `python tests/fuzz/run.py tar -max_total_time=90` (or `tfrecord`)."""
 
-import importlib
+import random
 import sys
 import tempfile
 from pathlib import Path
@@ -11,11 +11,20 @@ def main(target, *options):
 
     sys.path.insert(0, str(Path(__file__).parent.parent))
     with atheris.instrument_imports(include=["feedline.formats"]):
-        check, seeds = importlib.import_module("fuzz.properties").TARGETS[target]
+        from fuzz.properties import TARGETS, mutated
+    check, seeds = TARGETS[target]
+
+    def mutate(data, longest, seed):
+        return mutated(data, random.Random(seed)) if seed % 3 else atheris.Mutate(data, longest)
+
     with tempfile.TemporaryDirectory() as corpus, tempfile.TemporaryDirectory() as folder:
         for number, seed in enumerate(seeds()):
             Path(corpus, str(number)).write_bytes(seed)
-        atheris.Setup([sys.argv[0], corpus, "-timeout=10", *options], lambda data: check(Path(folder), data))
+        atheris.Setup(
+            [sys.argv[0], corpus, "-timeout=10", *options],
+            lambda data: check(Path(folder), data),
+            custom_mutator=mutate,
+        )
         atheris.Fuzz()
 
 
