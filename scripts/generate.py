@@ -18,6 +18,8 @@ JOBS = {
     "Files": ["files"],
     "Archives": ["archives"],
     "Reading and parsing": ["reading", "parsing"],
+    "TFRecord": ["records"],
+    "Writing shards": ["writing"],
     "Decoding": ["decoding", "handlers"],
     "Mapping and filtering": ["mapping", "bulk"],
     "Columns": ["fields"],

@@ -1,5 +1,6 @@
 """What every operator must do. A new one joins with a line in CASES."""
 
+import gzip
 import json
 import pickle
 import random
@@ -24,6 +25,7 @@ from support import (
     through_a_file,
     write_shards,
 )
+from tfrecords import example, framed
 from torch.utils.data import TensorDataset
 
 import feedline as fl
@@ -75,6 +77,16 @@ CASES = {
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
+    "read_webdataset, compressed": (
+        UNSIZED,
+        lambda data: fl.files(data.packed).read_webdataset().shuffle(buffer_size=5),
+    ),
+    "read_tfrecord": (UNSIZED, lambda data: fl.files(data.records).read_tfrecord().shuffle().batch(4).collate()),
+    "load_from_tfrecord": (UNSIZED, lambda data: fl.files(data.records).open_files("b").load_from_tfrecord()),
+    "write_webdataset": (
+        UNSIZED,
+        lambda data: numbers(5).map(lambda n: {"cls": n}).write_webdataset(data.written, 2, overwrite=True),
+    ),
 }
 
 
@@ -86,7 +98,12 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"))
+    for number, shard in enumerate(sorted(shards.parent.iterdir())):
+        records = framed([example({"n": [number, n], "s": [b"s" * n]}) for n in range(number * 3)])
+        (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
+        (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
+    more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
+    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), **more)
 
 
 @pytest.fixture(params=CASES)

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from feedline.collate import Padding
 from feedline.core.pipe import IterDataPipe, MapDataPipe
+from feedline.formats.example import TFRecordExampleSpec
 from feedline.ops.archives import Bz2FileLoader as _archives_Bz2FileLoader
 from feedline.ops.archives import CompressionType as _archives_CompressionType
 from feedline.ops.archives import Decompressor as _archives_Decompressor
@@ -73,11 +74,14 @@ from feedline.ops.parsing import WebDataset as _parsing_WebDataset
 from feedline.ops.prefetching import PinMemory as _prefetching_PinMemory
 from feedline.ops.prefetching import Prefetcher as _prefetching_Prefetcher
 from feedline.ops.reading import WebDatasetReader as _reading_WebDatasetReader
+from feedline.ops.records import TFRecordLoader as _records_TFRecordLoader
+from feedline.ops.records import TFRecordReader as _records_TFRecordReader
 from feedline.ops.sharding import ShardingFilter as _sharding_ShardingFilter
 from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
 from feedline.ops.shuffling import ShuffledFlatMapper as _shuffling_ShuffledFlatMapper
 from feedline.ops.shuffling import Shuffler as _shuffling_Shuffler
+from feedline.ops.writing import WebDatasetWriter as _writing_WebDatasetWriter
 from feedline.storage.listing import Pattern
 
 _T = TypeVar("_T")
@@ -280,6 +284,11 @@ class IterMethods(Generic[T_co]):
     ) -> _archives_TarArchiveLoader:
         """`(archive/member, stream)` for each file and link of a plain, gzip, bzip2 or xz tar."""
 
+    def load_from_tfrecord(
+        self: Iterable[builtins.tuple[str, Any]], spec: TFRecordExampleSpec | None = None, length: int = -1
+    ) -> _records_TFRecordLoader:
+        """As `read_tfrecord`, for binary `(name, stream)` pairs."""
+
     def load_from_xz(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_XzFileLoader:
         """Decompress each stream, and take `.xz` off its name."""
 
@@ -419,6 +428,9 @@ class IterMethods(Generic[T_co]):
     def read_from_stream(self: Iterable[builtins.tuple[str, Any]], chunk: int | None = None) -> _files_StreamReader:
         """`(name, data)` for each stream, whole or `chunk` at a time. An empty stream gives one empty pair."""
 
+    def read_tfrecord(self: Iterable[Any], spec: TFRecordExampleSpec | None = None) -> _records_TFRecordReader:
+        """TFRecord files of Examples or SequenceExamples to dicts, with both checksums verified. Files may be compressed."""
+
     def read_webdataset(self: Iterable[Any]) -> _reading_WebDatasetReader:
         """Tar shards to `{"__key__": "cat/01", "jpg": bytes, "cls": bytes}` for members `cat/01.jpg` and `cat/01.cls`."""
 
@@ -514,6 +526,11 @@ class IterMethods(Generic[T_co]):
 
     def webdataset(self: Iterable[builtins.tuple[str, Any]]) -> _parsing_WebDataset:
         """Adjacent `(path, data)` that agree up to the base name's first dot, as one dict. Its keys keep the dot."""
+
+    def write_webdataset(
+        self: Iterable[Any], pattern: Pattern, max_count: int = 100000, max_bytes: int = ..., *, overwrite: bool = False
+    ) -> _writing_WebDatasetWriter:
+        """Pack dicts into tar shards, and yield the shards' paths. Like `save_to_disk`, it writes only when iterated."""
     @overload
     def zip(self: IterDataPipe[_T], second: IterDataPipe[_U], /) -> _combining_Zipper[builtins.tuple[_T, _U]]:
         """Tuples of an item from each pipe, until the shortest ends."""

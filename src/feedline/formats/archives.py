@@ -197,7 +197,7 @@ def _small_member(file: Any, member: zipfile.ZipInfo) -> bytes | None:
 
 
 def _open_member(file: LocalFile, member: zipfile.ZipInfo) -> Any:
-    with zipfile.ZipFile(part_of(file, 0, file.size)) as archive:  # type: ignore[call-overload]
+    with zipfile.ZipFile(part_of(file, 0, file.size)) as archive:
         return decompressed("zip", f"{file.path}/{member.filename}", archive.open(member))
 
 

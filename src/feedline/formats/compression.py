@@ -8,7 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -207,8 +207,8 @@ def decompressed(kind: str, name: str, file: Any) -> io.BufferedReader:
     return io.BufferedReader(_Named(name, file if kind == "zip" else _Decompressing(kind, name, file)), _BUFFER_BYTES)
 
 
-def compressing(name: str, file: Any) -> AbstractContextManager[Any]:
-    """Writes to `file` as the extension of `name` asks, with a checksum and no date. It leaves `file` open."""
+def compressing(name: str, file: Any) -> Any:
+    """A context that writes to `file` as the extension of `name` asks, with a checksum and no date. `file` stays open."""
     match name.rpartition(".")[2].lower():
         case "gz" | "tgz":
             return gzip.GzipFile("", "wb", 6, file, mtime=0)

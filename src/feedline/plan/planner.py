@@ -102,12 +102,12 @@ class Plan(NamedTuple):
     def batched(self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
         plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
+        if plan.batch_size:  # A gather takes samples, and would be given batches.
+            plan = plan._replace(stages=tuple(stage._replace(gather=None) for stage in plan.stages))
         plan = plan._replace(batch_size=size * (plan.batch_size or 1))
         if plain_wrap and not plan.stages:
             return plan._replace(node=group(wrapper, plan.node), immutable_items=False)
         stage = inside_batches(self.context.book.steps[-1], plan.stages, wrapper, plain_wrap)
-        if self.batch_size:  # A gather takes one flat batch.
-            stage = stage._replace(gather=None)
         return plan._replace(node=group(None, plan.node), stages=(stage,))
 
     def shuffled(self, shuffling: Shuffling, window: Callable[[Node], Node], exact_window: bool) -> "Plan":
