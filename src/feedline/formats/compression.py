@@ -208,7 +208,7 @@ def decompressed(kind: str, name: str, file: Any) -> io.BufferedReader:
 
 
 def compressing(name: str, file: Any) -> Any:
-    """A context that writes to `file` as the extension of `name` asks, with a checksum and no date. `file` stays open."""
+    """A context that writes to `file` as the extension of `name` asks, with a checksum and no date. It stays open."""
     match name.rpartition(".")[2].lower():
         case "gz" | "tgz":
             return gzip.GzipFile("", "wb", 6, file, mtime=0)

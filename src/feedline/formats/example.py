@@ -96,21 +96,15 @@ class Column(NamedTuple):
     """One feature of many records."""
 
     form: _Form
-    values: Array
-    counts: Array
-
-    @property
-    def even(self) -> bool:
-        return bool(self.counts.min() == self.counts.max() > 0)
+    values: Array | list[Array]
+    """A row for each record: a 2-D array if they are equally long and not empty."""
 
     def stacked(self) -> Any:
-        """A tensor, or a list of each record's bytes. The column must be `even`."""
-        return self.form.value(self.values.reshape(len(self.counts), -1), (len(self.counts),))
+        """A tensor, or a list of each record's bytes. None if the records differ in length."""
+        return None if isinstance(self.values, list) else self.form.value(self.values, self.values.shape[:1])
 
     def each(self) -> Sequence[Any]:
-        if self.even:
-            return list(self.stacked())
-        return [self.form.value(self.values[a:b]) for a, b in pairwise([0, *self.counts.cumsum().tolist()])]
+        return list(map(self.form.value, self.values) if isinstance(self.values, list) else self.stacked())
 
 
 def columns(spec: TFRecordExampleSpec | None, records: list[bytes]) -> dict[str, Column] | None:
@@ -154,13 +148,14 @@ def _column(form: _Form, features: list[bytes]) -> Column:
     kind = messages().Feature.FromString(features[0]).WhichOneof("kind")
     values = _array(_end_of(kind).join([*features, b""]))
     marks = values == np.array(_MARKS[kind], values.dtype)
-    ends = marks.nonzero()[0]
-    counts = ends - np.concatenate([[-1], ends[:-1]]) - 1
-    if len(ends) != len(features) or not marks[-1]:
+    if np.count_nonzero(marks) != len(features) or not marks[-1]:
         raise LookupError
-    if not counts.all() and len({feature[:1] for feature in features}) > 1:  # One may have no kind at all.
+    width = len(values) // len(features)
+    if width > 1 and np.count_nonzero(marks[width - 1 :: width]) == len(features) == len(values) / width:
+        return Column(form, values.reshape(-1, width)[:, :-1].copy())
+    if len({feature[:1] for feature in features}) > 1:  # An empty one may have no kind at all.
         raise LookupError
-    return Column(form, values[~marks], counts)
+    return Column(form, [values[last + 1 : end] for last, end in pairwise([-1, *marks.nonzero()[0].tolist()])])
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -44,6 +45,17 @@ def _checksums(parts: Iterable[bytes]) -> Array:
     return (sums >> 15 | sums << 17) + np.uint32(0xA282EAD8)
 
 
+@cache
+def _checksums_of_short_lengths() -> Array:
+    return _checksums(np.arange(_LARGEST_LOADED, dtype="<u8").view("V8").tolist())
+
+
+def _checksums_of_lengths(lengths: Array) -> Array:
+    if lengths.max() < _LARGEST_LOADED:
+        return _checksums_of_short_lengths().take(lengths)
+    return _checksums(lengths.astype("<u8").view("V8").tolist())
+
+
 def _starts_a_record(data: bytes) -> bool:
     checksum: Array = _checksums([data[:8]])
     return data[8:_HEADER] == checksum.astype("<u4").tobytes()
@@ -57,10 +69,6 @@ def compression_of_records(head: bytes) -> str | None:
     return sniff_compression(head) or ("zlib" if is_zlib else None)
 
 
-def _at_every_byte(data: bytes, dtype: str) -> Array:
-    return np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=1)
-
-
 def _whole_records(path: str, data: bytes, offset: int, until: int) -> tuple[list[bytes], Array]:
     """Those in `data`, which lies at `offset`, that start before `until`; and the offsets of each and of the next."""
     bounds, at, last = [0], 0, min(len(data) - _FRAMING, until - offset - 1)
@@ -72,8 +80,9 @@ def _whole_records(path: str, data: bytes, offset: int, until: int) -> tuple[lis
     records = [data[start + _HEADER : stop - 4] for start, stop in pairwise(bounds)]
     places = np.array(bounds)
     if records:
-        stated, lengths = _at_every_byte(data, "<u4"), _at_every_byte(data, "V8")[places[:-1]].tolist()
-        bad = (_checksums(lengths) != stated[places[:-1] + 8]) | (_checksums(records) != stated[places[1:] - 4])
+        stated = np.ndarray(len(data) - 3, "<u4", data, strides=1)  # The word at every byte.
+        bad = _checksums_of_lengths(np.diff(places) - _FRAMING) != stated[places[:-1] + 8]
+        bad |= _checksums(records) != stated[places[1:] - 4]
         if bad.any():
             raise _damage(path, offset + bounds[bad.argmax()])
     return records, places + offset

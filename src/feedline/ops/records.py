@@ -115,9 +115,8 @@ def _parse_all(spec: TFRecordExampleSpec | None, records: list[Any]) -> list[TFR
 
 def _collated(spec: TFRecordExampleSpec | None, singly: Stage, records: Any) -> Any:
     """`singly` parses a batch so that an error names its record."""
-    columns = _columns(spec, records)
-    if columns and all(column.even for column in columns.values()):
-        with suppress(DataError):
-            stacked = {key: column.stacked() for key, column in columns.items()}
+    with suppress(DataError):
+        stacked = {key: column.stacked() for key, column in (_columns(spec, records) or {}).items()}
+        if stacked and all(value is not None for value in stacked.values()):
             return {key: default_collate(value) if isinstance(value, list) else value for key, value in stacked.items()}
     return default_collate(singly.fn(records))
