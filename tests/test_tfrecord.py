@@ -85,6 +85,8 @@ def test_a_record_that_does_not_fit_is_named(record, message, tmp_path):
     files = written(tmp_path, [*[example({"n": [1]})] * 13, record, example({"n": [1]})])
     with pytest.raises(RuntimeError, match=rf"sample 13 of .*a\.tfrecord.*{message}"):
         run(files.read_tfrecord(NUMBER).batch(8).collate())
+    with pytest.raises(RuntimeError, match=rf"a\.tfrecord at byte 390.*{message}"):
+        run(files.open_files("b").load_from_tfrecord(NUMBER).batch(8).collate())
 
 
 @pytest.mark.parametrize("seed", range(40))

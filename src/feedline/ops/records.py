@@ -85,11 +85,13 @@ def _checked(spec: TFRecordExampleSpec | None) -> TFRecordExampleSpec | None:
     return spec
 
 
-def _records(pair: Any) -> Iterator[bytes]:
+def _records(pair: Any) -> Iterator[tuple[str, int, bytes]]:
+    """Each with its place, for errors: its origin tells only which pair it came from."""
     name, stream = check_pair(pair, "load_from_tfrecord")
     with closing(stream):
-        for records, _ in tfrecord.stream_records(unpacked(name, file_of(stream), tfrecord.compression_of_records), 0):
-            yield from records
+        source = unpacked(name, file_of(stream), tfrecord.compression_of_records)
+        for records, starts in tfrecord.stream_records(source, 0):
+            yield from zip(repeat(name), starts, records)
 
 
 def _parsing(label: str, spec: TFRecordExampleSpec | None) -> Stage:
@@ -98,12 +100,20 @@ def _parsing(label: str, spec: TFRecordExampleSpec | None) -> Stage:
 
 
 def _parse(spec: TFRecordExampleSpec | None, record: Any) -> TFRecordExample:
-    return example.parse(spec, tfrecord.load(record))
+    if type(record) is not tuple:
+        return example.parse(spec, tfrecord.load(record))
+    name, offset, data = record
+    try:
+        return example.parse(spec, data)
+    except DataError as error:
+        raise tfrecord.TFRecordError(f"{name} at byte {offset}: {error}") from error
 
 
 def _columns(spec: TFRecordExampleSpec | None, records: list[Any]) -> dict[str, example.Column] | None:
-    worthwhile = len(records) >= _FEWEST_POOLED and set(map(type, records)) == {bytes}
-    return example.columns(spec, records) if worthwhile else None
+    kinds = set(map(type, records))
+    if len(records) < _FEWEST_POOLED or tfrecord.Unloaded in kinds:
+        return None
+    return example.columns(spec, [data for _, _, data in records] if tuple in kinds else records)
 
 
 def _parse_all(spec: TFRecordExampleSpec | None, records: list[Any]) -> list[TFRecordExample]:
