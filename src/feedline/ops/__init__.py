@@ -24,6 +24,7 @@ from feedline.ops import (
     shuffling,
     sources,
     splitting,
+    syncing,
     wrapping,
     writing,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "shuffling",
     "sources",
     "splitting",
+    "syncing",
     "wrapping",
     "writing",
 ]

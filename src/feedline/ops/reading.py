@@ -58,7 +58,7 @@ class WebDatasetReader(Operator[dict[str, Any]]):
 
 def in_splits(plan: Plan, files: float | None, job: "_Read", unpacking: Unpacking, stage: Stage) -> Plan:
     """The plan that reads each of a plan's paths. `stage` finishes a sample, as late as can be."""
-    plan = plan.computed()
+    plan = plan.computed().by_file()
     # Equal groups of 16 to 31 files, so that no file is left to be read alone at the end.
     lanes = _LANES if not files or files == math.inf else math.ceil(files / max(1, files // _LANES))
     plan.context.book.jobs.append(job)
