@@ -91,6 +91,13 @@ def test_tarfile_takes_over_at_a_sparse_member(options, seekable, tmp_path):
     assert loaded(tmp_path / "a", seekable) == [(name, (tmp_path / name).read_bytes()) for name in files]
 
 
+def test_a_link_to_a_member_of_an_unknown_type(tmp_path):
+    member, link = tarfile.TarInfo("odd"), tarfile.TarInfo("link")
+    member.type, link.type, link.linkname = b"Z", tarfile.SYMTYPE, "odd"
+    (tmp_path / "a").write_bytes(member.tobuf() + link.tobuf() + bytes(1024))
+    assert loaded(tmp_path / "a") == [("odd", b""), ("link", b"")]
+
+
 @pytest.mark.parametrize("size", [100, 20_000])
 def test_a_cut_tar_in_a_sound_gzip_is_an_error(size, tmp_path):
     whole = tar_bytes([(f"{n}.bin", b"x" * size) for n in range(2)])

@@ -25,7 +25,7 @@ from feedline.formats.tar import (
     read_members,
     stream_members,
 )
-from feedline.formats.tar_entries import entries, is_link, link_targets
+from feedline.formats.tar_entries import NO_CONTENTS, entries, is_link, link_targets
 from feedline.storage.local import LocalFile
 from feedline.storage.streams import (
     InMemory,
@@ -119,19 +119,23 @@ def _by_tarfile(stream: Forward, offset: int) -> Pairs:
     for archive, member in entries(Onward(stream, offset)):
         if is_link(member):
             links.append(member.name)
-        elif member.type not in b"3456VD":
-            yield _extracted(stream.path, archive, member, member.name)
+        else:
+            yield from _extracted(stream.path, archive, member, member.name)
         offset = archive.offset
     check_padding(stream.path, stream, offset)
     if links:
         yield from _linked(stream, links)
 
 
-def _extracted(path: str, archive: tarfile.TarFile, member: tarfile.TarInfo, name: str) -> tuple[str, StreamWrapper]:
+def _extracted(path: str, archive: tarfile.TarFile, member: tarfile.TarInfo, name: str) -> Pairs:
+    """As POSIX asks, a member of an unknown type is a file."""
+    if member.type == b"M":
+        raise TarError(f"{path}: member {name!r} is the rest of a file from another volume")
     if member.sparse is not None:
         stored = sum(size for _, size in member.sparse)  # type: ignore[misc, has-type]
         limits.check_expansion(f"{path}: sparse member {name!r}", member.size, stored, limits.HELD)
-    return _path(path, name), detached(archive.extractfile(member), member.size)
+    if member.type not in NO_CONTENTS:
+        yield _path(path, name), detached(archive.extractfile(member), member.size)
 
 
 def _linked(stream: Forward, links: list[str]) -> Pairs:
@@ -146,8 +150,7 @@ def _linked(stream: Forward, links: list[str]) -> Pairs:
     assert stream.reopen
     archive, _ = next(entries(stream.reopen()))
     for link in sorted(links, key=lambda link: targets[posixpath.normpath(link)].offset):
-        if (target := targets[posixpath.normpath(link)]).isfile():
-            yield _extracted(stream.path, archive, target, link)
+        yield from _extracted(stream.path, archive, targets[posixpath.normpath(link)], link)
 
 
 def zip_members(name: str, stream: Any) -> Pairs:

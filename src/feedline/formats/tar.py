@@ -13,7 +13,7 @@ from feedline.core.block import Array
 from feedline.core.errors import DataError
 from feedline.formats.compression import sniff_compression
 from feedline.formats.forward import PIECE_BYTES, Extent, Forward
-from feedline.formats.tar_entries import LONGEST_METADATA, link_extents
+from feedline.formats.tar_entries import LONGEST_METADATA, NO_CONTENTS, link_extents
 from feedline.formats.tar_headers import (
     BLOCK,
     LARGEST_LOADED,
@@ -31,7 +31,7 @@ from feedline.storage.local import LocalFile, OpenFile
 
 _FILE, _LINK, _METADATA, _IGNORED = range(1, 5)
 _KINDS = np.zeros(256, np.uint8)
-for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), (b"3456gVD", _IGNORED)):
+for _flags, _kind in ((b"0\x007", _FILE), (b"12", _LINK), (b"xXLK", _METADATA), (NO_CONTENTS, _IGNORED)):
     _KINDS[list(_flags)] = _kind
 
 

@@ -13,6 +13,8 @@ from feedline.storage.local import LocalFile
 from feedline.storage.streams import StreamWrapper, part_of, spooled
 
 LONGEST_METADATA = 1 << 20
+NO_CONTENTS = b"3456gVD"
+"""The types of devices, folders, pipes, global metadata and volume labels."""
 _MOST_LINK_HOPS = 40
 
 
