@@ -125,6 +125,8 @@ def _chunks(kind: str, read: Callable[[], bytes]) -> Iterator[bytes]:
     start, error_type = _CODECS[kind]
     data, given = read(), 0
     while True:
+        if kind == "gzip" and not b"\x1f\x8b".startswith(data[:2]):  # isal would first wait for a whole header.
+            raise error_type(f"what follows decompressed byte {given} is not gzip data")
         codec = start()
         while not codec.eof:
             try:
