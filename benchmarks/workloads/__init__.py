@@ -1,9 +1,9 @@
 """Every workload, by name."""
 
-from benchmarks.workloads import chain, datasets, images, resume, shards, tensors, tfrecord
+from benchmarks.workloads import awkward, chain, datasets, images, resume, shards, tensors, tfrecord
 
 WORKLOADS = {
     workload.name: workload
-    for module in (chain, tensors, datasets, shards, images, resume, tfrecord)
+    for module in (chain, tensors, datasets, shards, images, resume, awkward, tfrecord)
     for workload in module.ALL
 }
