@@ -168,3 +168,10 @@ def test_shuffled_files_interleave_and_resume(tmp_path):
 def test_an_image_feature_decodes(tmp_path):
     files = written(tmp_path, [example({"image/encoded": [encoded(picture())]})])
     assert next(iter(files.read_tfrecord().decode_image("image/encoded")))["image/encoded"].shape == (3, 40, 48)
+
+
+def test_skipping_a_record_keeps_the_rest_of_its_batch(read, tmp_path):
+    files = written(tmp_path, [*numbered(range(5)), b"\x18\x01", *numbered(range(6, 12))])
+    with pytest.warns(UserWarning, match="Skipped"):
+        batches = list(fl.Loader(read(files, NUMBER).batch(8).collate(), workers=0, on_error="skip"))
+    assert [batch["n"].tolist() for batch in batches] == [[0, 1, 2, 3, 4, 6, 7], [8, 9, 10, 11]]

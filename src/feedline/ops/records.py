@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -20,6 +21,7 @@ from feedline.plan.context import Context
 from feedline.plan.describe import label_of
 from feedline.plan.fusion import inside_batches
 from feedline.plan.planner import Plan
+from feedline.plan.skipping import Hole, Salvaged
 from feedline.plan.stage import Stage
 from feedline.storage.streams import check_pair, file_of
 
@@ -96,7 +98,7 @@ def _records(pair: Any) -> Iterator[tuple[str, int, bytes]]:
 
 def _parsing(label: str, spec: TFRecordExampleSpec | None) -> Stage:
     stage = Stage(label, partial(_parse, spec), random=False, bulk=partial(_parse_all, spec))
-    return stage._replace(gather=partial(_collated, spec, inside_batches(label, [stage], list, True)))
+    return stage._replace(gather=_Collated(spec, inside_batches(label, [stage], list, True).fn))
 
 
 def _parse(spec: TFRecordExampleSpec | None, record: Any) -> TFRecordExample:
@@ -123,10 +125,23 @@ def _parse_all(spec: TFRecordExampleSpec | None, records: list[Any]) -> list[TFR
     return [_parse(spec, record) for record in records]
 
 
-def _collated(spec: TFRecordExampleSpec | None, singly: Stage, records: Any) -> Any:
-    """`singly` parses a batch so that an error names its record."""
-    with suppress(DataError):
-        stacked = {key: column.stacked() for key, column in (_columns(spec, records) or {}).items()}
-        if stacked and all(value is not None for value in stacked.values()):
-            return {key: default_collate(value) if isinstance(value, list) else value for key, value in stacked.items()}
-    return default_collate(singly.fn(records))
+@dataclass(frozen=True)
+class _Collated:
+    """A batch of records to what `collate()` would make of their dicts."""
+
+    spec: TFRecordExampleSpec | None
+    singly: Any
+    """Parses a batch so that a failure names its record."""
+
+    def __call__(self, records: Any) -> Any:
+        with suppress(DataError):
+            stacked = {key: column.stacked() for key, column in (_columns(self.spec, records) or {}).items()}
+            if stacked and all(value is not None for value in stacked.values()):
+                return {key: default_collate(part) if isinstance(part, list) else part for key, part in stacked.items()}
+        parsed = self.singly(records)
+        if isinstance(parsed, Salvaged):
+            return parsed if parsed.batch is Hole else parsed._replace(batch=default_collate(parsed.batch))
+        return default_collate(parsed)
+
+    def skipping(self) -> "_Collated":
+        return _Collated(self.spec, self.singly.skipping())

@@ -150,11 +150,12 @@ def _alone(stage: Stage) -> _Loop | _Bulk | _Expansion:
 
 
 def _nests(stage: Stage) -> bool:
-    return isinstance(stage.fn, _Inside)
+    """Its function treats a batch's samples one by one, and `skipping()` gives one that passes over failures."""
+    return hasattr(type(stage.fn), "skipping")
 
 
 def _skipping(stage: Stage) -> Stage:
-    return stage._replace(fn=stage.fn.skipping()) if isinstance(stage.fn, _Inside) else stage
+    return stage._replace(fn=stage.fn.skipping()) if _nests(stage) else stage  # type: ignore[attr-defined]
 
 
 def _of_input(failure: Failure, places: Array | None) -> Failure:
