@@ -1,9 +1,9 @@
 """Every workload, by name."""
 
-from benchmarks.workloads import awkward, chain, datasets, images, resume, shards, tensors
+from benchmarks.workloads import awkward, chain, datasets, images, resume, shards, tensors, tfrecord
 
 WORKLOADS = {
     workload.name: workload
-    for module in (chain, tensors, datasets, shards, images, resume, awkward)
+    for module in (chain, tensors, datasets, shards, images, resume, awkward, tfrecord)
     for workload in module.ALL
 }

@@ -19,12 +19,14 @@ from feedline.ops import (
     prefetching,
     random_split,
     reading,
+    records,
     sharding,
     shuffling,
     sources,
     splitting,
     syncing,
     wrapping,
+    writing,
 )
 
 __all__ = [
@@ -46,10 +48,12 @@ __all__ = [
     "prefetching",
     "random_split",
     "reading",
+    "records",
     "sharding",
     "shuffling",
     "sources",
     "splitting",
     "syncing",
     "wrapping",
+    "writing",
 ]

@@ -139,6 +139,8 @@ class Plan(NamedTuple):
     ) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
         plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
+        if plan.batch_size:  # A gather takes samples, and would be given batches.
+            plan = plan._replace(stages=tuple(stage._replace(gather=None) for stage in plan.stages))
         plan = plan._replace(batch_size=size * (plan.batch_size or 1), last_batches="dropped" if drops else "cuttable")
         if plain_wrap and not plan.stages:
             return plan._replace(node=group(wrapper, plan.node), immutable_items=False)
