@@ -5,6 +5,7 @@ import lzma
 import tarfile
 import zipfile
 
+import pyarrow.parquet
 import pytest
 
 import feedline
@@ -13,6 +14,8 @@ _FILES = {
     "notes.txt": b"one\ntwo\n",
     "cities.csv": b"city,country\nOslo,NO\nLima,PE\n",
     "meta.json": b'{"classes": 2}',
+    "shops.csv": b"zip,staff,area\n0150,3,80.5\n5003,,41\n",
+    "votes.jsonl": b'{"id": 1, "up": true}\n{"id": 2, "up": false}\n',
     "quiz.xz": lzma.compress(b"why?"),
 }
 _MEMBERS = {"cat.cls": b"3", "cat.txt": b"purrs"}
@@ -28,6 +31,7 @@ def _docstring_examples(request):
     request.getfixturevalue("monkeypatch").chdir(data.parent)
     for name, contents in _FILES.items():
         (data / name).write_bytes(contents)
+    pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2, 3], "y": [4, 5, 6]}), data / "points.parquet", 2)
     with tarfile.open(data / "pets.tar", "w") as tar, zipfile.ZipFile(data / "pets.zip", "w") as zip_file:
         for name, contents in _MEMBERS.items():
             header = tarfile.TarInfo(name)

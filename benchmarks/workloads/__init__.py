@@ -1,7 +1,9 @@
 """Every workload, by name."""
 
-from benchmarks.workloads import chain, datasets, images, resume, shards, tensors
+from benchmarks.workloads import chain, datasets, images, resume, shards, tables, tensors
 
 WORKLOADS = {
-    workload.name: workload for module in (chain, tensors, datasets, shards, images, resume) for workload in module.ALL
+    workload.name: workload
+    for module in (chain, tensors, datasets, shards, images, resume, tables)
+    for workload in module.ALL
 }

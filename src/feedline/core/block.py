@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core.table import Table, concatenated, same_names
+
 State: TypeAlias = Any
 """A position in a stream, as plain data. None is the start."""
 
 Array: TypeAlias = NDArray[Any]
-Items: TypeAlias = list[Any] | range | Array
+Items: TypeAlias = list[Any] | range | Array | Table
 After: TypeAlias = Callable[[int], State]
 
 
@@ -44,20 +46,20 @@ class Block:
 
     def pick(self, order: Array, after: After) -> "Block":
         items = self.items
-        picked = items[order] if isinstance(items, np.ndarray) else objects(items)[order].tolist()
+        picked = items[order] if isinstance(items, np.ndarray | Table) else objects(items)[order].tolist()
         return Block(picked, self.origins[order], after)
 
 
 EMPTY = Block([], np.empty(0, np.int64), no_position)
 
 
-def objects(values: Sequence[Any] | Array) -> Array:
+def objects(values: Sequence[Any] | Array | Table) -> Array:
     """A flat array of the values themselves, even where they are sequences."""
     return np.fromiter(values, object, len(values))
 
 
 def as_values(items: Items) -> Sequence[Any]:
-    return items.tolist() if isinstance(items, np.ndarray) else items
+    return items.tolist() if isinstance(items, (np.ndarray, Table)) else items
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -73,6 +75,8 @@ def join(blocks: Sequence[Block]) -> Block:
     origins = np.concatenate([block.origins for block in blocks])
     if isinstance(blocks[0].items, np.ndarray):
         return Block(np.concatenate([block.items for block in blocks]), origins, after)
+    if isinstance(blocks[0].items, Table) and same_names(parts := list[Any](block.items for block in blocks)):
+        return Block(concatenated(parts), origins, after)
     items: list[Any] = []
     for block in blocks:
         items.extend(block.items)

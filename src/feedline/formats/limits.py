@@ -4,6 +4,8 @@ from feedline.core.errors import DataError
 
 LARGEST_RECORD = (1 << 31) - 1
 """Bytes that a header may ask to have in memory. It is protobuf's limit too."""
+LONGEST_LINE = 128 << 20
+"""Bytes in a line of text or JSON, or a row of CSV."""
 DEEPEST_JSON = 200
 MOST_PIXELS = 178_956_970
 """Pillow's limit too."""

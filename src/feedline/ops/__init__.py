@@ -10,8 +10,10 @@ from feedline.ops import (
     decoding,
     fields,
     files,
+    frames,
     grouping,
     handlers,
+    hash_split,
     indexed,
     length,
     mapping,
@@ -23,6 +25,7 @@ from feedline.ops import (
     shuffling,
     sources,
     splitting,
+    tables,
     wrapping,
 )
 
@@ -36,8 +39,10 @@ __all__ = [
     "decoding",
     "fields",
     "files",
+    "frames",
     "grouping",
     "handlers",
+    "hash_split",
     "indexed",
     "length",
     "mapping",
@@ -49,5 +54,6 @@ __all__ = [
     "shuffling",
     "sources",
     "splitting",
+    "tables",
     "wrapping",
 ]

@@ -10,6 +10,7 @@ from feedline.core.errors import DataError
 from feedline.core.pipe import T_co, functional_datapipe
 from feedline.formats.compression import damaged
 from feedline.formats.csv import Rows
+from feedline.formats.json import load_json
 from feedline.formats.text import lines_of
 from feedline.formats.webdataset import check_ignorable
 from feedline.ops.files import Reader
@@ -116,7 +117,7 @@ def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rows(skipped: int, options: Mapping[str, Any], as_tuple: bool, name: str, lines: Iterator[str]) -> Iterable[Any]:
-    rows = Rows(name, lines, skipped, options)
+    rows = Rows(name, lines, lambda: skipped, options)
     return map(tuple, rows) if as_tuple else rows
 
 
@@ -152,7 +153,8 @@ class CSVDictParser(_LineParser[Any]):
 
 def _dicts(skipped: int, options: Mapping[str, Any], name: str, lines: Iterator[str]) -> Iterable[Any]:
     dialect = {key: value for key, value in options.items() if key not in ("fieldnames", "restkey", "restval")}
-    return Rows(name, lines, skipped, dialect).as_dicts(options.get("fieldnames"), options)
+    rows, fieldnames = Rows(name, lines, lambda: skipped, dialect), options.get("fieldnames")
+    return rows.as_dicts(rows.header(fieldnames), options, bool(fieldnames))
 
 
 @functional_datapipe("parse_json_files")
@@ -174,8 +176,7 @@ class JsonParser(Each[tuple[str, Any]]):
 def _load_json(options: Mapping[str, Any], pair: tuple[str, Any]) -> tuple[str, Any]:
     name, stream = pair
     try:
-        data = read_all(stream)
-        return name, json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data, **options)
+        return name, load_json(read_all(stream), **options)
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
         raise damaged(name, error) from error
 

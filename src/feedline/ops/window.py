@@ -13,9 +13,10 @@ from itertools import count
 
 import numpy as np
 
-from feedline.core.block import Array, Block, State, no_position, objects
+from feedline.core.block import Array, Block, Items, State, no_position, objects
 from feedline.core.cursor import BlockCursor, Cursor, Mark
 from feedline.core.permutation import random_order
+from feedline.core.table import Table, same_names
 from feedline.plan.node import Node, Run, Shuffling
 
 _SEGMENTS = 4
@@ -78,7 +79,7 @@ class _Ring:
 
     def __init__(self, length: int, waits: int, seed: int) -> None:
         self._length, self._waits, self._seed = length, waits, seed
-        self._items: Array = np.empty(0, np.int64)
+        self._items: Array | Table = np.empty(0, np.int64)
         self._origins: Array = np.empty(0, np.int64)
         self._first: int | None = None
         self._stop = 0
@@ -89,8 +90,7 @@ class _Ring:
         self._first, self._stop = start if self._first is None else self._first, start + len(segment)
         if segment:
             slot = start % (self._waits * self._length)
-            items = segment.items if isinstance(segment.items, np.ndarray) else objects(segment.items)
-            self._items = _written(self._items, slot, items)
+            self._items = _stored(self._items, slot, segment.items)
             self._origins = _written(self._origins, slot, segment.origins)
         return len(segment)
 
@@ -98,7 +98,14 @@ class _Ring:
         """The items that are due in these rounds, in a random order."""
         slots = self._slots(rounds)
         slots = slots.take(random_order(len(slots), seed))
-        items, origins = self._items.take(slots), self._origins.take(slots)
+        origins = self._origins.take(slots)
+        if isinstance(self._items, Table):
+            rows = self._items[slots]
+            for column in self._items.columns:
+                if column.dtype == object:
+                    column[slots] = None
+            return Block(rows, origins, no_position)
+        items = self._items.take(slots)
         if items.dtype != object:
             return Block(items, origins, no_position)
         if len(items) and not type(items[0]) is type(items[-1]) is int:  # Numbers are not worth freeing early.
@@ -127,8 +134,21 @@ class _Ring:
         return offsets
 
 
+def _stored(ring: Array | Table, slot: int, items: Items) -> Array | Table:
+    """Rows stay in columns for as long as they all have the same names."""
+    if isinstance(items, Table) and not len(ring):
+        ring = items[:0]
+    if isinstance(items, Table) and isinstance(ring, Table) and same_names([ring, items]):
+        pairs = zip(ring.columns, items.columns, strict=True)
+        return Table(ring.names, [_written(column, slot, values) for column, values in pairs])
+    ring = objects(ring) if isinstance(ring, Table) else ring
+    return _written(ring, slot, items if isinstance(items, np.ndarray) else objects(items))
+
+
 def _written(ring: Array, slot: int, values: Array) -> Array:
-    if slot + len(values) > len(ring) or (values.dtype == object and ring.dtype != object):
-        ring = np.concatenate([ring, np.empty(max(0, slot + len(values) - len(ring)), values.dtype)])
+    if values.dtype != ring.dtype:
+        ring = ring.astype(object, copy=False)
+    if slot + len(values) > len(ring):
+        ring = np.concatenate([ring, np.empty(slot + len(values) - len(ring), ring.dtype)])
     ring[slot : slot + len(values)] = values
     return ring

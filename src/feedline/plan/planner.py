@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     def then(self, stage: Stage) -> "Plan":
         """Fuse a stage with those that wait."""
         if stage.collates and self.batch_size and len(self.stages) == 1 and (gather := self.stages[0].gather):
-            return self._replace(stages=(Stage(stage.label, gather, random=False),))
+            return self._replace(stages=(Stage(stage.label, gather, random=False, light=self.stages[0].light),))
         if (frozen := self.context.frozen) and stage.random and stage.yields is Yields.EACH_RESULT:
             stage = stage._replace(fn=partial(_always_alike, frozen.seed, stage.fn))
         return self._replace(stages=(*self.stages, stage))
@@ -102,6 +102,8 @@ class Plan(NamedTuple):
     def batched(self, group: Callable[[Wrapper | None, Node], Node], size: int, wrapper: Wrapper) -> "Plan":
         """Add an operator that groups items blindly. One task then builds each whole batch."""
         plan, plain_wrap = self.deferring(), wrapper in (DataChunk, list)
+        if plan.batch_size:  # A gather takes samples, and would be given batches.
+            plan = plan._replace(stages=tuple(stage._replace(gather=None) for stage in plan.stages))
         plan = plan._replace(batch_size=size * (plan.batch_size or 1))
         if plain_wrap and not plan.stages:
             return plan._replace(node=group(wrapper, plan.node), immutable_items=False)

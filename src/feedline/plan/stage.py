@@ -4,8 +4,6 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from feedline.core.block import Array
-
 
 class Yields(Enum):
     """What a stage makes of its function's result."""
@@ -35,5 +33,5 @@ class Stage(NamedTuple):
     """`fn` for many items in one call."""
     collates: bool = False
     """It is the default collate function."""
-    gather: Callable[[Array], Any] | None = None
-    """For an array of indices, what collating the results of `fn` would give."""
+    gather: Callable[[Any], Any] | None = None
+    """For an array of indices or a Table, what collating the results of `fn` would give."""

@@ -26,6 +26,7 @@ from feedline.ops.combining import (
 )
 from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
 from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.frames import DataFrameMaker, ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
 from feedline.ops.handlers import RoutedDecoder
 from feedline.ops.indexed import MapToIterConverter
@@ -50,6 +51,7 @@ __all__ = [
     "Collator",
     "Concater",
     "Cycler",
+    "DataFrameMaker",
     "Decompressor",
     "Demultiplexer",
     "Dropper",
@@ -82,6 +84,7 @@ __all__ = [
     "MultiplexerLongest",
     "OnDiskCacheHolder",
     "ParagraphAggregator",
+    "ParquetDataFrameLoader",
     "PinMemory",
     "Prefetcher",
     "RandomSplitter",

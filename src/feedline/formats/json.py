@@ -1,0 +1,99 @@
+"""JSON documents, and files with one on each line. The results are always those of the standard library."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from feedline.core.block import Items
+from feedline.core.errors import DataError, require
+from feedline.core.table import Table, column_of
+from feedline.formats.limits import DEEPEST_JSON
+from feedline.formats.lines import LineFile, Piece, Text
+from feedline.storage.local import LocalFile
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*"?', re.DOTALL)
+_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_SCALAR = int | float | str | bool | None
+
+
+def load_json(data: bytes | str, **options: Any) -> Any:
+    """`json.loads`, with a RecursionError past a fixed depth, and not wherever this thread's stack ends."""
+    text = data.removeprefix("\ufeff") if isinstance(data, str) else data
+    value = json.loads(text, **options)
+    if _too_deep(text.encode(errors="replace") if isinstance(text, str) else text):
+        raise RecursionError(f"its JSON is nested more than {DEEPEST_JSON} deep")
+    return value
+
+
+def _too_deep(data: bytes) -> bool:
+    if len(data) < 2 * DEEPEST_JSON or data.count(b"[") + data.count(b"{") <= DEEPEST_JSON:
+        return False
+    steps = _DEPTH_STEPS[np.frombuffer(_STRING.sub(b"", data), np.uint8)]
+    return bool(steps[steps != 0].cumsum().max(initial=0) > DEEPEST_JSON)
+
+
+def open_jsonl(columns: tuple[str, ...] | None, encoding: str, file: LocalFile) -> LineFile:
+    text = Text.of(file, encoding)
+    return LineFile(text, text.start, partial(_records, columns))
+
+
+def _records(columns: tuple[str, ...] | None, piece: Piece) -> Items:
+    """msgspec takes the usual cases. What it refuses, such as NaN, goes line by line to the standard library."""
+    msgspec = require("msgspec", "tables")
+    lines = list(filter(None, piece.data.splitlines()))
+    if len(lines) > 1:
+        with suppress(ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError):
+            return _flat(tuple(msgspec.json.decode(lines[0], type=dict[str, _SCALAR])), columns, lines)
+        with suppress(ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError):
+            if not any(map(_too_deep, lines)):
+                values = list(map(msgspec.json.Decoder().decode, lines))
+                return [{name: value[name] for name in columns} for value in values] if columns else values
+    return _carefully(columns, piece)
+
+
+def _flat(names: tuple[str, ...], columns: Sequence[str] | None, lines: list[bytes]) -> Table:
+    """For objects with the same keys and no nesting."""
+    if not names:
+        raise ValueError("A table needs a column")
+    rows, chosen = list(map(_row_decoder(names).decode, lines)), tuple(columns or names)
+    return Table(chosen, [column_of(list(map(attrgetter(f"f{names.index(name)}"), rows))) for name in chosen])
+
+
+@lru_cache(maxsize=16)
+def _row_decoder(names: tuple[str, ...]) -> Any:
+    msgspec = require("msgspec", "tables")
+    keys = {f"f{number}": name for number, name in enumerate(names)}
+    row = msgspec.defstruct("Row", [(key, _SCALAR) for key in keys], rename=keys, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(row)
+
+
+def _carefully(columns: Sequence[str] | None, piece: Piece) -> list[Any]:
+    piece.decoded()
+    lines = {number: line for number, line in enumerate(piece.data.splitlines()) if line.strip()}
+    alone = piece.last and piece.offset == piece.text.start and len(lines) == 1
+    records = []
+    for number, line in lines.items():
+        try:
+            records.append(_record(columns, line, alone))
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{piece.place(number)}: {error}") from error
+    return records
+
+
+def _record(columns: Sequence[str] | None, line: bytes, alone: bool) -> Any:
+    advice = "Each line must be one record; for a file that is one JSON value, use open_files().parse_json_files()"
+    try:
+        value = load_json(line.decode())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg} at column {error.colno}, in {line[:40]!r}. {advice}") from error
+    if alone and isinstance(value, list) and value and isinstance(value[0], dict):
+        raise ValueError(f"the whole file is one array of objects. {advice}")
+    if missing := [name for name in columns or () if not isinstance(value, dict) or name not in value]:
+        raise ValueError(f"it has no {missing[0]!r}, which columns= asks for")
+    return {name: value[name] for name in columns} if columns else value
