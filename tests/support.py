@@ -1,6 +1,8 @@
 """Data makers and comparisons that the tests share."""
 
+import csv
 import io
+import json
 import random
 import struct
 import tarfile
@@ -8,6 +10,7 @@ import zipfile
 import zlib
 
 import numpy as np
+import pyarrow.parquet
 import torch
 from PIL import Image
 
@@ -24,7 +27,7 @@ def plain(value):
         return type(value).__name__, [(key, plain(part)) for key, part in value.items()]
     if isinstance(value, list | tuple):
         return type(value).__name__, [plain(part) for part in value]
-    return value
+    return plain(value.to_pydict()) if isinstance(value, pyarrow.Table) else value
 
 
 def epoch(loader):
@@ -74,6 +77,19 @@ def write_shards(folder, sizes, fields=lambda number: {"cls": b"%d" % number, "t
         write_tar(folder / f"shard-{shard:03}.tar", members)
         first += size
     return folder / "*.tar"
+
+
+def write_table(path, rows):
+    """As CSV, JSONL or Parquet, by the path's extension."""
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=50)
+        return path
+    with open(path, "w", newline="") as file:
+        if path.suffix == ".csv":
+            csv.writer(file).writerows([*rows[:1], *(row.values() for row in rows)])
+        else:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+    return path
 
 
 def picture(width=48, height=40, seed=0):

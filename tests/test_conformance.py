@@ -23,6 +23,7 @@ from support import (
     run,
     through_a_file,
     write_shards,
+    write_table,
 )
 from torch.utils.data import TensorDataset
 
@@ -75,6 +76,13 @@ CASES = {
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
+    "read_text": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_text().shuffle(buffer_size=4)),
+    "read_jsonl": (UNSIZED, lambda data: fl.files(data.tables / "*.jsonl").read_jsonl().map(draw_from_everything)),
+    "read_csv": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().shuffle().batch(4).collate()),
+    "read_parquet": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").cycle(2).read_parquet().batch(5)),
+    "load_parquet_as_df": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").load_parquet_as_df()),
+    "dataframe": (SIZED, lambda data: numbers().dataframe(5, columns=["n"])),
+    "split": (UNSIZED, lambda data: numbers().shuffle().split({"train": 0.7, "val": 0.3})["train"]),
 }
 
 
@@ -86,7 +94,10 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"))
+    for kind in "csv", "jsonl", "parquet":
+        for size in 9, 0, 4:
+            write_table(root / f"{size}.{kind}", [{"n": n, "of": f"size {size}"} for n in range(size)])
+    return SimpleNamespace(folder=root / "images", shards=shards, tables=root, files=write_files(root / "files"))
 
 
 @pytest.fixture(params=CASES)

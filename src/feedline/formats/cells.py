@@ -17,13 +17,13 @@ import numpy as np
 from feedline.core.block import Array
 from feedline.core.errors import require
 from feedline.core.table import column_of
+from feedline.formats.arrow import numbers_of, strings_of
 
 _USUAL_NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", r"\N"})
 _WORDS = {"true": True, "false": False, "nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _WORDS |= {"infinity": math.inf, "-infinity": -math.inf}
 _NUMBER_TO_PEOPLE = re.compile(r"[-\u2212(]?(?:\d{1,3}(?:[,.'\s]\d{3})+|[1-9]\d*|0)(?:[.,]\d+)?[-)]?")
-_EXACT_IN_A_FLOAT = 1 << 53
-_MOST_DIGITS = 19
+_EXACT_IN_A_FLOAT, _LARGEST_INT = 1 << 53, (1 << 63) - 1
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Spelling:
         if match[1]:
             return value if math.isfinite(value := float(self.plain(word))) else text
         digits = self.plain(word)
-        return int(digits) if len(digits) <= _MOST_DIGITS + 1 and abs(int(digits)) < 1 << 63 else text
+        return int(digits) if len(digits) <= len(str(-_LARGEST_INT)) and abs(int(digits)) <= _LARGEST_INT else text
 
     def guess(self, texts: Sequence[str]) -> type | None:
         """None if there is nothing to go by. A ValueError if they are numbers that could be read in several ways."""
@@ -97,13 +97,14 @@ class Cell:
             if kind is bool and text.strip() not in ("0", "1"):
                 raise ValueError("it is none of true, false, 1 and 0")
             return value == 1 if kind is bool else kind(spelling.plain(text.strip()))  # type: ignore[misc]
-        return float(value) if kind is float and type(value) is int and abs(value) <= _EXACT_IN_A_FLOAT else value
+        if kind is float and type(value) is int and abs(value) <= _EXACT_IN_A_FLOAT:
+            return -0.0 if text.strip() == "-0" else float(value)
+        return value
 
     def column(self, texts: Any) -> Array:
         """The same for an Arrow array of strings, many times faster."""
         if self.kind is str and not self.spelling.nulls:
-            strings: Array = texts.to_numpy(zero_copy_only=False)
-            return strings
+            return strings_of(texts)
         if self.kind in (int, float) and self.spelling.decimal == "." and not self.spelling.thousands:
             with suppress(require("pyarrow", "tables").ArrowInvalid):
                 return self._numbers(texts)
@@ -113,16 +114,17 @@ class Cell:
         if self.kind not in (int, float, bool, None):
             return column_of(list(map(self, texts.to_pylist())))
         distinct = texts.dictionary_encode()
-        return column_of(list(map(self, distinct.dictionary.to_pylist()))).take(distinct.indices.to_numpy())
+        return column_of(list(map(self, distinct.dictionary.to_pylist()))).take(numbers_of(distinct.indices, np.int32))
 
     def _numbers(self, texts: Any) -> Array:
         """Arrow converts the cells on which it is sure to agree."""
         usual = _start_as_numbers(texts)
         if self.spelling.nulls:
             usual &= ~_among(texts, self.spelling.nulls)
-        dtype = np.dtype(np.int64 if self.kind is int else np.float64)
-        numbers: Array = (texts if usual.all() else texts.filter(usual)).cast(dtype.name).to_numpy()
-        if len(numbers) and not -_EXACT_IN_A_FLOAT < numbers.min() <= numbers.max() < _limit(self.kind):
+        dtype = np.int64 if self.kind is int else np.float64
+        numbers = numbers_of(texts if usual.all() else texts.filter(usual), dtype)
+        largest = _LARGEST_INT if self.kind is int else _EXACT_IN_A_FLOAT - 1
+        if len(numbers) and not -largest <= numbers.min() <= numbers.max() <= largest:
             return self._one_by_one(texts)
         if len(numbers) == len(texts):
             return numbers
@@ -130,10 +132,6 @@ class Cell:
         column = np.empty(len(texts), dtype if others.dtype == dtype else object)
         column[usual], column[~usual] = numbers, others
         return column
-
-
-def _limit(kind: Any) -> float:
-    return math.inf if kind is int else _EXACT_IN_A_FLOAT
 
 
 def _among(texts: Any, words: Collection[str]) -> Array:

@@ -2,19 +2,20 @@
 
 import json
 import re
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
-from operator import attrgetter
+from functools import lru_cache, partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 
-from feedline.core.block import Items
+from feedline.core.block import Array, Items, objects
 from feedline.core.errors import DataError, require
 from feedline.core.table import Table, column_of
 from feedline.formats.limits import DEEPEST_JSON
-from feedline.formats.lines import LineFile, Piece, Text
+from feedline.formats.lines import LineFile, Piece, Text, line_end
 from feedline.storage.local import LocalFile
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*"?', re.DOTALL)
@@ -46,23 +47,37 @@ def open_jsonl(columns: tuple[str, ...] | None, encoding: str, file: LocalFile) 
 def _records(columns: tuple[str, ...] | None, piece: Piece) -> Items:
     """msgspec takes the usual cases. What it refuses, such as NaN, goes line by line to the standard library."""
     msgspec = require("msgspec", "tables")
+    refusals = (ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError)
+    with suppress(*refusals):
+        return _flat(columns, piece.data)
     lines = list(filter(None, piece.data.splitlines()))
-    if len(lines) > 1:
-        with suppress(ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError):
-            return _flat(tuple(msgspec.json.decode(lines[0], type=dict[str, _SCALAR])), columns, lines)
-        with suppress(ValueError, KeyError, TypeError, RecursionError, msgspec.MsgspecError):
-            if not any(map(_too_deep, lines)):
-                values = list(map(msgspec.json.Decoder().decode, lines))
-                return [{name: value[name] for name in columns} for value in values] if columns else values
+    with suppress(*refusals):
+        if len(lines) > 1 and not any(map(_too_deep, lines)):
+            values = list(map(msgspec.json.Decoder().decode, lines))
+            return [{name: value[name] for name in columns} for value in values] if columns else values
     return _carefully(columns, piece)
 
 
-def _flat(names: tuple[str, ...], columns: Sequence[str] | None, lines: list[bytes]) -> Table:
+def _flat(columns: Sequence[str] | None, data: bytes) -> Table:
     """For objects with the same keys and no nesting."""
-    if not names:
-        raise ValueError("A table needs a column")
-    rows, chosen = list(map(_row_decoder(names).decode, lines)), tuple(columns or names)
-    return Table(chosen, [column_of(list(map(attrgetter(f"f{names.index(name)}"), rows))) for name in chosen])
+    msgspec = require("msgspec", "tables")
+    names = tuple(msgspec.json.decode(data[: line_end(data, 0)], type=dict[str, _SCALAR]))
+    rows, chosen = _row_decoder(names).decode_lines(data), tuple(columns or names)
+    if not names or len(rows) != 1 + np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")):
+        raise ValueError("It is not a row to a line")
+    cells = reduce(iadd, map(msgspec.structs.astuple, rows), list[Any]())
+    return Table(chosen, [_column(cells[names.index(name) :: len(names)]) for name in chosen])
+
+
+def _column(values: list[Any]) -> Array:
+    """As `column_of`, but it looks at the types only if packing the numbers may have converted one."""
+    if (kind := type(values[0])) in (int, float):
+        with suppress(struct.error, OverflowError):
+            column = np.frombuffer(struct.Struct(f"{len(values)}{'q' if kind is int else 'd'}").pack(*values), kind)
+            suspects = np.flatnonzero(column >> 1 == 0 if kind is int else column == np.floor(column)).tolist()
+            if set(map(type, map(values.__getitem__, suspects))) <= {kind}:
+                return column
+    return column_of(values) if kind is bool else objects(values)
 
 
 @lru_cache(maxsize=16)

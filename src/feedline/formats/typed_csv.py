@@ -15,10 +15,10 @@ import numpy as np
 from feedline.core.block import Items
 from feedline.core.errors import DataError, require
 from feedline.core.table import Table, column_of
+from feedline.formats.arrow import chosen_columns
 from feedline.formats.cells import Cell, Spelling
 from feedline.formats.csv import CSVError, Rows
 from feedline.formats.lines import LineFile, Piece, Text, line_end
-from feedline.formats.parquet import chosen_columns
 from feedline.storage.local import LocalFile
 
 _HEAD_BYTES, _HEAD_ROWS = 1 << 18, 1000
@@ -152,7 +152,7 @@ class _Parser:
             reading.ConvertOptions(check_utf8=False, column_types=strings, include_columns=list(strings)),
         )
         texts = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        if not len(table) or any(column.total_values_length for column in texts[len(chosen) :]):
+        if not len(table) or any(any(column.unique().to_pylist()) for column in texts[len(chosen) :]):
             return None
         return None if self._may_have_empty_rows(data, texts[0]) else texts[: len(chosen)]
 

@@ -26,8 +26,6 @@ class _PieceReader(Operator[T_co]):
     _local = True
     _gives_rows: ClassVar[bool] = True
     _parses_in_the_driver: ClassVar[bool] = False
-    _immutable = False
-    """A user's function cannot change a sample that waits in the driver."""
 
     def __init__(self, datapipe: Iterable[Any], open_file: Callable[[LocalFile], Cuttable], label: str) -> None:
         super().__init__(datapipe)
@@ -44,7 +42,7 @@ class _PieceReader(Operator[T_co]):
         # Reading a Table's rows is what makes dicts of them, so this stage is only here to offer its gather.
         rows = Stage(self.label, _itself, random=False, light=True, bulk=_itself, gather=collate_rows)
         stages = (rows,) if self._gives_rows else ()
-        return plan._replace(node=node, stages=stages, batch_size=None, immutable_items=self._immutable)
+        return plan._replace(node=node, stages=stages, batch_size=None, immutable_items=not self._gives_rows)
 
 
 def _itself(value: T) -> T:
@@ -75,7 +73,7 @@ class TextReader(_PieceReader[str]):
     ['one', 'two']
     """
 
-    _gives_rows, _parses_in_the_driver, _immutable = False, True, True
+    _gives_rows, _parses_in_the_driver = False, True
 
     def __init__(self, datapipe: Iterable[Any], *, encoding: str = "utf-8", errors: str = "strict") -> None:
         label = label_of("read_text", encoding=_other_than_utf8(encoding))
@@ -156,7 +154,6 @@ class CSVReader(_PieceReader[dict[str, Any]]):
             encoding=_other_than_utf8(encoding),
         )
         super().__init__(datapipe, options.open, label)
-        self._immutable = {*kinds, *map(type, fill.values())} <= {int, float, bool, str}
 
 
 @addition("read_parquet")
