@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import os
 import random
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -169,3 +171,8 @@ def write_rar(path, members):
         parts += [block(0x74, 0x8000, fields + name.encode()), data]
     path.write_bytes(b"".join([*parts, block(0x7B, 0x4000, b"")]))
     return path
+
+
+def loopback():
+    """The environment for a process that joins a gloo group."""
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
