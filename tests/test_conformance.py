@@ -1,5 +1,6 @@
 """What every operator must do. A new one joins with a line in CASES."""
 
+import gzip
 import json
 import pickle
 import random
@@ -25,6 +26,7 @@ from support import (
     write_shards,
     write_table,
 )
+from tfrecords import example, framed
 from torch.utils.data import TensorDataset
 
 import feedline as fl
@@ -83,6 +85,16 @@ CASES = {
     "load_parquet_as_df": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").load_parquet_as_df()),
     "dataframe": (SIZED, lambda data: numbers().dataframe(5, columns=["n"])),
     "split": (UNSIZED, lambda data: numbers().shuffle().split({"train": 0.7, "val": 0.3})["train"]),
+    "read_webdataset, compressed": (
+        UNSIZED,
+        lambda data: fl.files(data.packed).read_webdataset().shuffle(buffer_size=5),
+    ),
+    "read_tfrecord": (UNSIZED, lambda data: fl.files(data.records).read_tfrecord().shuffle().batch(4).collate()),
+    "load_from_tfrecord": (UNSIZED, lambda data: fl.files(data.records).open_files("b").load_from_tfrecord()),
+    "write_webdataset": (
+        UNSIZED,
+        lambda data: numbers(5).map(lambda n: {"cls": n}).write_webdataset(data.written, 2, overwrite=True),
+    ),
 }
 
 
@@ -97,7 +109,12 @@ def data(tmp_path_factory):
     for kind in "csv", "jsonl", "parquet":
         for size in 9, 0, 4:
             write_table(root / f"{size}.{kind}", [{"n": n, "of": f"size {size}"} for n in range(size)])
-    return SimpleNamespace(folder=root / "images", shards=shards, tables=root, files=write_files(root / "files"))
+    for number, shard in enumerate(sorted(shards.parent.iterdir())):
+        records = framed([example({"n": [number, n], "s": [b"s" * n]}) for n in range(number * 3)])
+        (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
+        (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
+    more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
+    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more)
 
 
 @pytest.fixture(params=CASES)

@@ -8,7 +8,6 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import torch
 
 from feedline.core.block import Array
 from feedline.core.errors import DataError, require
@@ -17,7 +16,7 @@ from feedline.formats.arrow import chosen_columns, numbers_of, strings_of
 from feedline.formats.compression import damaged, decompressed, sniff_compression
 from feedline.formats.lines import Cut
 from feedline.storage.local import LocalFile
-from feedline.storage.streams import file_of, open_path, spooled
+from feedline.storage.streams import file_of, part_of, spooled
 
 _READ_AT_ONCE, _COLUMN_BUFFER = 16 << 20, 1 << 20
 """A smaller row group is fetched in a few large reads; a larger one through a buffer for each column."""
@@ -27,6 +26,8 @@ _STEPS, _MOST_ROWS = 2, 1 << 16
 
 class ParquetFile:
     """Its offsets count rows."""
+
+    slow_to_cut = True
 
     def __init__(self, columns: Sequence[str] | None, fill: Mapping[str, Any], file: LocalFile) -> None:
         self._file, self._fill = file, fill
@@ -42,7 +43,7 @@ class ParquetFile:
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         parquet, arrow, path = require("pyarrow.parquet", "tables"), require("pyarrow", "tables"), self._file.path
-        with open_path(path) as stream:
+        with part_of(self._file, 0, self._file.size) as stream:
             try:
                 source = file_of(stream)
                 source = spooled(decompressed(self._compression, path, source)) if self._compression else source
@@ -75,8 +76,7 @@ class ParquetFile:
                 for batch in self._batches(open_reader, group, step):
                     if (at := at + len(batch)) > offset:
                         batch = batch.slice(max(0, offset - at + len(batch)))
-                        with self._file.opened():  # It raises if the file has changed.
-                            columns = [_column(batch.column(name), self._fill.get(name)) for name in self._names]
+                        columns = [_column(batch.column(name), self._fill.get(name)) for name in self._names]
                         yield partial(Table, self._names, columns), at if at < stop else None
                 if at != (offset := self._starts[group + 1]):
                     raise DataError(f"{self._file.path} is damaged: row group {group} ends at row {at}, not {offset}")
@@ -86,8 +86,7 @@ class ParquetFile:
         rows = min(_MOST_ROWS, 1 + _STEPS * step * (self._starts[group + 1] - self._starts[group]) // max(1, size))
         small = size <= _READ_AT_ONCE
         reader = open_reader(metadata=self._metadata, pre_buffer=small, buffer_size=0 if small else _COLUMN_BUFFER)
-        # Arrow follows torch, which a worker process confines to one thread.
-        return reader.iter_batches(rows, [group], self._names, use_threads=torch.get_num_threads() > 1)
+        return reader.iter_batches(rows, [group], self._names)
 
 
 def _column(values: Any, fill: Any) -> Array:

@@ -21,12 +21,14 @@ from feedline.ops import (
     prefetching,
     random_split,
     reading,
+    records,
     sharding,
     shuffling,
     sources,
     splitting,
     tables,
     wrapping,
+    writing,
 )
 
 __all__ = [
@@ -50,10 +52,12 @@ __all__ = [
     "prefetching",
     "random_split",
     "reading",
+    "records",
     "sharding",
     "shuffling",
     "sources",
     "splitting",
     "tables",
     "wrapping",
+    "writing",
 ]

@@ -13,13 +13,13 @@ from feedline.formats.json import open_jsonl
 from feedline.formats.lines import open_text
 from feedline.formats.parquet import ParquetFile
 from feedline.formats.typed_csv import CSVOptions
-from feedline.ops.pieces import Cuttable, Parse, Pieces
+from feedline.ops.pieces import Opener, Parse, Pieces, cuts_of
 from feedline.ops.splits import lanes_for
+from feedline.ops.streamed import Streamed
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.describe import label_of
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
-from feedline.storage.local import LocalFile
 
 
 class _PieceReader(Operator[T_co]):
@@ -27,7 +27,7 @@ class _PieceReader(Operator[T_co]):
     _gives_rows: ClassVar[bool] = True
     _parses_in_the_driver: ClassVar[bool] = False
 
-    def __init__(self, datapipe: Iterable[Any], open_file: Callable[[LocalFile], Cuttable], label: str) -> None:
+    def __init__(self, datapipe: Iterable[Any], open_file: Opener, label: str) -> None:
         super().__init__(datapipe)
         self.open_file, self.label = open_file, label
 
@@ -38,7 +38,8 @@ class _PieceReader(Operator[T_co]):
         plan, job = plan.computed(), Parse(self.label, self._parses_in_the_driver)
         plan.context.book.jobs.append(job)
         plan.context.book.reads_files = True
-        node = Pieces(plan.node, job, lanes_for(size_of(self.datapipe)), open_file=self.open_file)
+        streamed = Streamed(plan.context.book, self.label, cuts_of)
+        node = Pieces(plan.node, job, lanes_for(size_of(self.datapipe)), open_file=self.open_file, streamed=streamed)
         # Reading a Table's rows is what makes dicts of them, so this stage is only here to offer its gather.
         rows = Stage(self.label, _itself, random=False, light=True, bulk=_itself, gather=collate_rows)
         stages = (rows,) if self._gives_rows else ()
