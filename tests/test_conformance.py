@@ -84,6 +84,7 @@ CASES = {
     "read_parquet": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").cycle(2).read_parquet().batch(5)),
     "load_parquet_as_df": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").load_parquet_as_df()),
     "dataframe": (SIZED, lambda data: numbers().dataframe(5, columns=["n"])),
+    "split of a table": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().split({0: 2, 1: 1}, "n")[0]),
     "split": (UNSIZED, lambda data: numbers().shuffle().split({"train": 0.7, "val": 0.3})["train"]),
     "read_webdataset, compressed": (
         UNSIZED,
@@ -114,7 +115,9 @@ def data(tmp_path_factory):
         (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
         (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
     more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more)
+    return SimpleNamespace(
+        folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more
+    )
 
 
 @pytest.fixture(params=CASES)

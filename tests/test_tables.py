@@ -14,12 +14,14 @@ from collections import deque
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 import zstandard
 from support import epoch, epoch_with_states, run, through_a_file, write_table
 from test_csv import cut_every, exactly
 
 import feedline as fl
 from feedline.formats import lines
+from feedline.ops import pieces
 
 KINDS = ["csv", "jsonl", "parquet"]
 
@@ -41,6 +43,7 @@ def itself(row):
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress, zstandard.compress])
 def test_workers_and_resumes_agree(tmp_path, monkeypatch, kind, compress):
     cut_every(monkeypatch, 700)
+    monkeypatch.setattr(pieces, "_WORTH_WORKERS_BYTES", 1000)
     for number, count in enumerate([300, 0, 40]):
         path = write_table(tmp_path / f"{number}.{kind}", rows_of(count, 1000 * number))
         path.write_bytes(compress(path.read_bytes()))
@@ -53,6 +56,13 @@ def test_workers_and_resumes_agree(tmp_path, monkeypatch, kind, compress):
             resumed = fl.Loader(pipe, workers=0)
             resumed.load_state_dict(through_a_file(state))
             assert epoch_with_states(resumed) == (batches[position:], states[position:])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_row_comes_once_under_torchs_dataloader(tmp_path, kind):
+    batches = read(write_table(tmp_path / f"t.{kind}", rows_of(300))).shuffle().batch(16).collate()
+    loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=2)
+    assert sorted(torch.cat([batch["id"] for batch in loader]).tolist()) == list(range(300))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -108,8 +118,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_cut_and_changed_files_are_errors(tmp_path, monkeypatch, kind):
-    cut_every(monkeypatch, 500)
-    path = write_table(tmp_path / f"t.{kind}", rows_of(500))
+    cut_every(monkeypatch, 20_000)
+    path = write_table(tmp_path / f"t.{kind}", rows_of(20_000))
     whole, rows = path.read_bytes(), iter(read(path))
     next(rows)
     path.write_bytes(whole * 2)
@@ -248,6 +258,14 @@ def test_split_depends_only_on_the_key():
     assert set(fl.source(range(2000)).split(weights, salt=1)["val"]) != users["val"]
     with pytest.raises(TypeError, match="key="):
         list(fl.source([object()]).split(weights)["val"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_table_splits_as_its_rows_do(tmp_path, kind):
+    table, weights = read(write_table(tmp_path / f"t.{kind}", rows_of(300))), {"train": 0.7, "val": 0.3}
+    parts = [rows.split(weights, "x")["val"] for rows in (table, fl.source(rows_of(300)))]
+    assert run(parts[0].batch(16).collate()) == run(parts[1].batch(16).collate())
+    assert sorted(exactly(parts[0].shuffle())) == sorted(exactly(parts[1]))
 
 
 def test_split_never_changes():

@@ -198,6 +198,11 @@ DIFFERENCES = {
     "semicolons": D(
         lambda of: file(of, "a", b"a;b\n1;2").parse_csv_as_dict(), [{"a;b": "1;2"}], [{"a": "1", "b": "2"}]
     ),
+    "spaces after separators": D(lambda of: file(of, "a", b"1, 2").parse_csv(), [["1", " 2"]], [["1", "2"]]),
+    "spaces around CSV names": D(lambda of: file(of, "a", b"a \n1").parse_csv_as_dict(), [{"a ": "1"}], [{"a": "1"}]),
+    "unnamed empty CSV columns": D(
+        lambda of: file(of, "a", b"a,\n1,").parse_csv_as_dict(), [{"a": "1", "": ""}], [{"a": "1"}]
+    ),
     "a short CSV row": D(
         lambda of: file(of, "a", b"a,b\n1").parse_csv_as_dict(), [{"a": "1", "b": None}], "ValueError"
     ),

@@ -45,11 +45,14 @@ from feedline.ops.files import HashChecker as _files_HashChecker
 from feedline.ops.files import Saver as _files_Saver
 from feedline.ops.files import ShardExpander as _files_ShardExpander
 from feedline.ops.files import StreamReader as _files_StreamReader
+from feedline.ops.frames import DataFrameMaker as _frames_DataFrameMaker
+from feedline.ops.frames import ParquetDataFrameLoader as _frames_ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher as _grouping_BucketBatcher
 from feedline.ops.grouping import Grouper as _grouping_Grouper
 from feedline.ops.grouping import MaxTokenBucketizer as _grouping_MaxTokenBucketizer
 from feedline.ops.handlers import Handler
 from feedline.ops.handlers import RoutedDecoder as _handlers_RoutedDecoder
+from feedline.ops.hash_split import Key
 from feedline.ops.indexed import Batcher as _indexed_Batcher
 from feedline.ops.indexed import Concater as _indexed_Concater
 from feedline.ops.indexed import InMemoryCacheHolder as _indexed_InMemoryCacheHolder
@@ -81,6 +84,10 @@ from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_Shar
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
 from feedline.ops.shuffling import ShuffledFlatMapper as _shuffling_ShuffledFlatMapper
 from feedline.ops.shuffling import Shuffler as _shuffling_Shuffler
+from feedline.ops.tables import CSVReader as _tables_CSVReader
+from feedline.ops.tables import JsonLinesReader as _tables_JsonLinesReader
+from feedline.ops.tables import ParquetReader as _tables_ParquetReader
+from feedline.ops.tables import TextReader as _tables_TextReader
 from feedline.ops.writing import WebDatasetWriter as _writing_WebDatasetWriter
 from feedline.storage.listing import Pattern
 
@@ -151,6 +158,16 @@ class IterMethods(Generic[T_co]):
 
     def cycle(self: Iterable[_V], count: int | None = None) -> _length_Cycler[_V]:
         """Run the source `count` times, or for ever. Each lap shuffles and augments anew; an empty source just ends."""
+
+    def dataframe(
+        self: Iterable[Any],
+        dataframe_size: int = 1000,
+        dtype: Any = None,
+        dtype_generator: Callable[[], Any] | None = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+    ) -> _frames_DataFrameMaker:
+        """A pyarrow Table of each `dataframe_size` rows, which are dicts, tuples, lists or single values."""
 
     def decode(self: Iterable[Any]) -> _decoding_Decoder:
         """Decode a dict's `bytes` fields, or a `(name, stream)` pair, by extension. Others stay bytes, never unpickled."""
@@ -294,6 +311,15 @@ class IterMethods(Generic[T_co]):
 
     def load_from_zip(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_ZipArchiveLoader:
         """As `load_from_tar`, for zip files."""
+
+    def load_parquet_as_df(
+        self: Iterable[Any],
+        dtype: Any = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+        use_threads: bool = False,
+    ) -> _frames_ParquetDataFrameLoader:
+        """A pyarrow Table for each row group of each path, with only those `columns`, and cast to the schema `dtype`."""
     @overload
     def map(self: Iterable[_T], fn: Callable[[_T], _U]) -> _mapping_Mapper[_U]:
         """Apply `fn` to each item."""
@@ -425,8 +451,38 @@ class IterMethods(Generic[T_co]):
     ) -> IterDataPipe[_T]:
         """A pipe for each key of `weights`, or only the pipe for `target`. They are disjoint, and the same in every epoch."""
 
+    def read_csv(
+        self: Iterable[Any],
+        *,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Callable[[str], Any]] | type | None = None,
+        nulls: Sequence[str] | None = None,
+        fill: Mapping[str, Any] | None = None,
+        names: Sequence[str] | None = None,
+        skip_lines: int = 0,
+        delimiter: str | None = None,
+        quotechar: str | None = '"',
+        decimal: str = ".",
+        thousands: str | None = None,
+        encoding: str = "utf-8",
+    ) -> _tables_CSVReader:
+        """A dict for each row, of ints, floats, bools, strings and None. Files may be gzip, zstd, bz2 or xz compressed."""
+
     def read_from_stream(self: Iterable[builtins.tuple[str, Any]], chunk: int | None = None) -> _files_StreamReader:
         """`(name, data)` for each stream, whole or `chunk` at a time. An empty stream gives one empty pair."""
+
+    def read_jsonl(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, encoding: str = "utf-8"
+    ) -> _tables_JsonLinesReader:
+        """What `json.loads` makes of each line that is not blank. Files may be gzip, zstd, bz2 or xz compressed."""
+
+    def read_parquet(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, fill: Mapping[str, Any] | None = None
+    ) -> _tables_ParquetReader:
+        """A dict for each row, as pyarrow's `to_pylist` gives them."""
+
+    def read_text(self: Iterable[Any], *, encoding: str = "utf-8", errors: str = "strict") -> _tables_TextReader:
+        """Each line of each file, blank ones too, without its ending. Files may be gzip, zstd, bz2 or xz compressed."""
 
     def read_tfrecord(self: Iterable[Any], spec: TFRecordExampleSpec | None = None) -> _records_TFRecordReader:
         """TFRecord files of Examples or SequenceExamples to dicts, with both checksums verified. Files may be compressed."""
@@ -496,6 +552,11 @@ class IterMethods(Generic[T_co]):
 
     def slice(self: Iterable[Any], index: Any, stop: int | None = None, step: int | None = None) -> _fields_Slicer:
         """`item[index:stop:step]`. A list of indices or keys picks those, in the item's order, as does one key of a dict."""
+
+    def split(
+        self: Iterable[_T], weights: Mapping[Any, float], key: Key = None, *, salt: str | int = ""
+    ) -> builtins.dict[Any, IterDataPipe[_T]]:
+        """A dict with a pipe for each of `weights`. An item's split depends only on its key, the weights and `salt`."""
 
     def threadpool_map(
         self: Iterable[Any],

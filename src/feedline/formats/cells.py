@@ -89,7 +89,7 @@ class Cell:
     def __call__(self, text: str) -> Any:
         kind, spelling = self.kind, self.spelling
         if kind not in (int, float, bool, None):
-            return self.fill if text in (spelling.nulls or ()) else kind(text)  # type: ignore[misc]
+            return self.fill if text in (spelling.nulls or ()) else kind(text)
         value = spelling.natural(text)
         if value is None:
             value = self.fill

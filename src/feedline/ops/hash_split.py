@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, time
 from decimal import Decimal
 from functools import partial
@@ -11,9 +12,17 @@ from itertools import accumulate, pairwise
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+
+from feedline.collate.tables import collate_rows
+from feedline.core.block import Block, State, as_values
+from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.pipe import IterDataPipe, T, T_co, addition
-from feedline.plan.builtin import Each
+from feedline.core.table import Table
+from feedline.plan.builtin import Operator
 from feedline.plan.describe import label_of
+from feedline.plan.node import Node, Run, Shuffling
+from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
 
 Key = str | int | Sequence[str | int] | Callable[[Any], Any] | None
@@ -48,28 +57,64 @@ class HashSplitter(IterDataPipe[Any]):
         }
 
 
-class HashShare(Each[T_co]):
+class HashShare(Operator[T_co]):
+    _local = True
+
     def __init__(self, datapipe: Iterable[T_co], label: str, key: Key, salt: Any, bounds: tuple[int, int]) -> None:
         super().__init__(datapipe)
         self.label, self.key, self.salt, self.bounds = label, key, salt, bounds
 
-    def _stage(self) -> Stage:
-        belongs = partial(_belongs, self.key, _spelt(self.salt) + b"\0", *self.bounds)
-        return Stage(self.label, belongs, Yields.ITEM_IF_TRUE, random=callable(self.key), light=not callable(self.key))
+    def _describe(self) -> str:
+        return self.label
+
+    def _extend(self, plan: Plan) -> Plan:
+        key, holds = self.key, partial(_holds, _spelt(self.salt) + b"\0", *self.bounds)
+        if isinstance(key, str) and not plan.batch_size and [stage.gather for stage in plan.stages] == [collate_rows]:
+            return plan._replace(node=_KeptRows(key, holds, plan.node))
+        belongs = partial(_belongs, key, holds)
+        return plan.then(Stage(self.label, belongs, Yields.ITEM_IF_TRUE, random=callable(key), light=not callable(key)))
 
 
-def _belongs(key: Key, salt: bytes, low: int, high: int, item: Any) -> bool:
+@dataclass(frozen=True)
+class _KeptRows(Node):
+    """Filters a table reader's rows without taking them out of their columns. Its position is its upstream's."""
+
+    key: str
+    holds: Callable[[Any], bool]
+    upstream: Node
+
+    def mixed(self, shuffling: Shuffling) -> Node:
+        return replace(self, upstream=self.upstream.mixed(shuffling))
+
+    def open(self, run: Run, state: State) -> Cursor:
+        return BlockCursor(map(self._kept, self.upstream.open(run, state).blocks()), state)
+
+    def _kept(self, block: Block) -> Block:
+        rows, after = block.items, block.after
+        if isinstance(rows, Table) and self.key in rows.names:
+            keys = rows.columns[rows.names.index(self.key)].tolist()
+        else:
+            keys = [row[self.key] for row in as_values(rows)]
+        kept = np.flatnonzero(np.fromiter(map(self.holds, keys), bool, len(keys)))
+        return block.pick(kept, lambda index: after(int(kept[index])))
+
+
+def _belongs(key: Key, holds: Callable[[Any], bool], item: Any) -> bool:
     if isinstance(key, str | int):
-        value = item[key]
-    elif key is None:
-        value = item.get("__key__", item) if isinstance(item, Mapping) else item
-    else:
-        value = key(item) if callable(key) else [item[column] for column in key]
-    return low <= int.from_bytes(blake2b(salt + _spelt(value), digest_size=8).digest()) < high
+        return holds(item[key])
+    if key is None:
+        return holds(item.get("__key__", item) if isinstance(item, Mapping) else item)
+    return holds(key(item) if callable(key) else [item[column] for column in key])
+
+
+def _holds(salt: bytes, low: int, high: int, key: Any) -> bool:
+    return low <= int.from_bytes(blake2b(salt + _spelt(key), digest_size=8).digest()) < high
 
 
 def _spelt(value: Any) -> bytes:
     """The same on every machine, and for 7, 7.0, "7" and tensor(7): files and formats differ in how they type a key."""
+    if type(value) is int:
+        return b"%d" % value
     if isinstance(value, bytes):
         return value
     if isinstance(value, str):
