@@ -114,6 +114,11 @@ def test_a_guess_changes_no_later_value(saved):
         assert repr(row) == repr({"i": value, "f": value, "s": text})
 
 
+def test_a_first_column_may_have_no_name(saved):
+    assert list(saved(",a,\n7,x,\n").read_csv()) == [{"": 7, "a": "x"}]
+    assert list(saved('""\n7\n').read_csv()) == [{"": 7}]
+
+
 def test_options(saved):
     files = saved("a,b,c,d\n007,NA,1,x y\n-999,4,0,\n")
     types = {"a": int, "b": float, "c": bool, "d": str.split}

@@ -74,7 +74,7 @@ class CSVOptions:
         options = Dialect(",", self.quotechar, False).options()
         rows = _rows(head, {key: options[key] for key in ("quotechar", "quoting", "strict")} | given)
         names = rows.header(self.names)
-        if not any(names):
+        if not names and head.last:
             return LineFile(text, head.offset, _nothing)
         if not self.names and all(map(self.spelling.number.fullmatch, names)) and names[0] != "0":
             raise rows.error("the header is all numbers. Pass names=, and skip_lines=1 too if it really is a header")
@@ -140,8 +140,8 @@ class _Parser:
         if dialect.skipinitialspace or data.startswith(codecs.BOM_UTF8) or not dialect.well_quoted(data):
             return None
         numbers = list(map(str, range(len(self.names))))
-        places = dict(zip(self.names, numbers, strict=True))
-        chosen, unnamed = [places[name] for name in self.cells], numbers[len(Rows.named(self.names)) :]
+        places = dict(zip(Rows.named(self.names), numbers, strict=False))
+        chosen, unnamed = [places[name] for name in self.cells], numbers[len(places) :]
         strings = dict.fromkeys(chosen + unnamed, arrow.string())
         table = reading.read_csv(
             arrow.BufferReader(data),
