@@ -141,7 +141,7 @@ def _among(texts: Any, words: Collection[str]) -> Array:
 
 def _start_as_numbers(texts: Any) -> Array:
     """Which texts start, after any minus, with a digit that is no leading zero."""
-    offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+    offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset).astype(np.intp)
     data = np.frombuffer(texts.buffers()[2] or b"\0", np.uint8)
     starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
     first, second = data.take(starts, mode="clip") - np.uint8(ord("0")), data.take(starts + 1, mode="clip")

@@ -76,8 +76,7 @@ class ParquetFile:
                 for batch in self._batches(open_reader, group, step):
                     if (at := at + len(batch)) > offset:
                         batch = batch.slice(max(0, offset - at + len(batch)))
-                        columns = [_column(batch.column(name), self._fill.get(name)) for name in self._names]
-                        yield partial(Table, self._names, columns), at if at < stop else None
+                        yield partial(_table, self._names, self._fill, batch), at if at < stop else None
                 if at != (offset := self._starts[group + 1]):
                     raise DataError(f"{self._file.path} is damaged: row group {group} ends at row {at}, not {offset}")
 
@@ -87,6 +86,10 @@ class ParquetFile:
         small = size <= _READ_AT_ONCE
         reader = open_reader(metadata=self._metadata, pre_buffer=small, buffer_size=0 if small else _COLUMN_BUFFER)
         return reader.iter_batches(rows, [group], self._names)
+
+
+def _table(names: tuple[str, ...], fill: Mapping[str, Any], batch: Any) -> Table:
+    return Table(names, [_column(batch.column(name), fill.get(name)) for name in names])
 
 
 def _column(values: Any, fill: Any) -> Array:

@@ -32,12 +32,15 @@ class Dialect(NamedTuple):
     def options(self) -> dict[str, Any]:
         return {**self._asdict(), "strict": True, "quoting": csv.QUOTE_MINIMAL if self.quotechar else csv.QUOTE_NONE}
 
+    def _quotes_in(self, data: bytes) -> bool:
+        return self.quotechar is not None and self.quotechar.encode() in data
+
     def well_quoted(self, data: bytes) -> bool:
         """Whether quotes come in pairs around whole fields. Then counting them tells what is inside one."""
-        if not self.quotechar or self.quotechar.encode() not in data:
+        if not self._quotes_in(data):
             return True
         array = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(array == ord(self.quotechar))
+        quotes = np.flatnonzero(array == ord(self.quotechar or ""))
         edges = np.zeros(256, bool)
         edges[list(f"\r\n{self.delimiter}{self.quotechar}".encode())] = True
         outside = array.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
@@ -45,7 +48,7 @@ class Dialect(NamedTuple):
 
     def record_end(self, data: bytes, offset: int) -> int | None:
         end = line_end(data, offset)
-        if end is None or self.well_quoted(data[:end]):
+        if end is None or not self._quotes_in(data) or self.well_quoted(data[:end]):
             return end
         comma, quote, spaces = re.escape(self.delimiter), re.escape(self.quotechar or ""), " *+" * self.skipinitialspace
         field = rf"{spaces}(?:{quote}[^{quote}]*+{quote})*(?!{quote})[^{comma}\r\n]*+"
