@@ -51,7 +51,7 @@ class WebDatasetReader(Operator[dict[str, Any]]):
 
 def in_splits(plan: Plan, files: float | None, job: "_Read", unpacking: Unpacking, stage: Stage) -> Plan:
     """The plan that reads each of a plan's paths. `stage` finishes a sample, as late as can be."""
-    plan = plan.computed()
+    plan = plan.computed().by_file()
     plan.context.book.jobs.append(job)
     plan.context.book.reads_files = True
     node = _Splits(plan.node, job, lanes_for(files), unpacking=unpacking)

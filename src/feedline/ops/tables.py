@@ -35,7 +35,7 @@ class _PieceReader(Operator[T_co]):
         return self.label
 
     def _extend(self, plan: Plan) -> Plan:
-        plan, job = plan.computed(), Parse(self.label, self._parses_in_the_driver)
+        plan, job = plan.computed().by_file(), Parse(self.label, self._parses_in_the_driver)
         plan.context.book.jobs.append(job)
         plan.context.book.reads_files = True
         streamed = Streamed(plan.context.book, self.label, cuts_of)

@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import DataError
 from feedline.core.origins import Origins
 
@@ -28,11 +30,18 @@ class Failure(Exception):
     def at(self, index: int) -> "Failure":
         return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
 
+    def shifted(self, offset: int) -> "Failure":
+        return self.at(offset + self.path[0])
+
+    def sample(self, origin: Any, origins: Origins) -> str:
+        """In words, given the origin of the input."""
+        for index in self.path[1:]:
+            origin = origin[index] if isinstance(origin, np.ndarray) else origin
+        return origins.name(origin) + self.item
+
     def explained(self, origin: Any, origins: Origins) -> Exception:
         """The original error, saying which stage and sample raised it."""
-        for index in self.path[1:]:
-            origin = origin[index]
-        sample = origins.name(origin) + self.item
+        sample = self.sample(origin, origins)
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)
         self.error.add_note(f"In stage {self.stage}, on {sample}")

@@ -5,13 +5,16 @@ from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any, Self
 
-from feedline.core.block import State
+from feedline.core.block import Array, State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
 from feedline.core.slabs import Slabs, call_with, keep_heap_warm
+from feedline.core.torch_pipes import Share
+from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused
 from feedline.plan.stage import Stage
 
@@ -33,6 +36,13 @@ class Job(ABC):
     @abstractmethod
     def samples(self, args: tuple[Any, ...], result: Any) -> int:
         """How many samples a call handled."""
+
+    def inputs_done(self, given: int, result: Any) -> int:
+        return given
+
+    def locate(self, frames: Sequence[FrameType]) -> Failure | None:
+        """The stage and the sample that a call is at, from its thread's frames, innermost first."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,10 @@ class Node(ABC):
         """The same items in the best order to feed a shuffle window."""
         return self
 
+    def extent(self) -> tuple[int, int] | None:
+        """If its position after n items is just n times a step: how many items it has, and that step."""
+        return None
+
     def limited(self, count: int) -> "Node | None":
         """The first `count` items, if this node can stop by itself."""
         return None
@@ -79,6 +93,8 @@ class Apply(Node):
     batch_size: int | None
     """Samples in each input, if the inputs are batches."""
     immutable_inputs: bool
+    aligned: bool = False
+    """Its items are later paired by their places, so none may be passed over."""
 
     @property
     def unbounded(self) -> bool:
@@ -92,6 +108,13 @@ class Run:
     """One pass over a plan. This base class is plain iteration: lazy, unseeded and in the caller's thread."""
 
     plain = True
+    lane = Share()
+    dealt: Cursor | None = None
+    """This rank's batches, if several ranks share the epoch."""
+    copies_sources = False
+    """Another lane of this process reads the opaque sources themselves."""
+    check_source: Callable[[str, str], None] | None = None
+    """Compares an opaque source's first item with the other ranks'."""
 
     def __init__(self, seed: int | None = None) -> None:
         keep_heap_warm()
@@ -107,13 +130,28 @@ class Run:
         """Drawn at first use, so that a pipeline with no shuffle leaves torch's generator alone."""
         if not self._seed:
             self._seed.append(draw_seed())
-        return self._seed[0]
+        return self._seed[0] if self.lane.step == 1 else derive(self._seed[0], "lane", *self.lane)
+
+    def in_lane(self, lane: Share) -> Self:
+        """This run, for one share of the items, with random numbers of its own."""
+        run = copy(self)
+        run.lane = lane
+        return run
 
     def lap(self, number: int) -> Self:
         """This run, with other random numbers."""
         run = copy(self)
         run.laps = (*self.laps, number)
         return run
+
+    def sample_of(self, origins: Array, failure: Failure | None) -> str:
+        """In words, among inputs with these origins."""
+        if failure is not None:
+            return failure.sample(origins[failure.path[0]], self.origins)
+        return self.origins.name(origins[0]) + f" or one of the next {len(origins) - 1}" * (len(origins) > 1)
+
+    def note_skipped(self, failures: Sequence[Failure], origins: Array) -> None:
+        """Only a loader passes over samples."""
 
     def timeless(self) -> Self:
         """This run, with the same random numbers in every epoch and lap."""

@@ -17,18 +17,18 @@ from feedline.core.slabs import keep_heap_warm
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.descriptors import reopen
-from feedline.run.task import Reply, perform
+from feedline.run.task import perform
 
 
-def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int, int]) -> None:
-    """Answer each task in turn. A forked worker inherits `jobs`; any other receives them first."""
+def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int, int], forked: bool) -> None:
+    """Answer each task in turn. A worker that was started without `jobs` receives them first."""
     gc.freeze()  # Collections would write to every inherited object, and so copy its page.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group; the driver handles it.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     keep_heap_warm()
     reopen(offsets)
-    channel = Channel(connection, forked=jobs is not None)
+    channel = Channel(connection, forked)
     try:
         channel.accept_memory()
     except (EOFError, OSError):
@@ -42,10 +42,10 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
             try:
                 (number, args), _ = channel.unpack(message)
                 jobs = jobs or pickle.loads(pickled_jobs)
-                answer = channel.pack(perform(jobs[number], args, channel.slabs))
+                answer = channel.pack(perform(jobs[number], args, channel.slabs, weighs=False)[:3])
             except Exception as error:
                 error.add_note("While passing data or functions between a worker process and the driver")
-                answer = channel.pack(Reply(None, error))
+                answer = channel.pack((None, error, 0.0))
             args = None
             connection.send_bytes(answer)
 
