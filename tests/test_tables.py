@@ -66,6 +66,14 @@ def test_each_row_comes_once_under_torchs_dataloader(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_ranks_share_the_rows_in_equal_steps(tmp_path, kind):
+    batches = read(write_table(tmp_path / f"t.{kind}", rows_of(301))).shuffle().batch(16).collate()
+    ranks = [list(fl.Loader(batches, workers=0, seed=1, rank=rank, world_size=3)) for rank in range(3)]
+    assert len(set(map(len, ranks))) == 1
+    assert sorted(torch.cat([batch["id"] for rank in ranks for batch in rank]).tolist()) == list(range(301))
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_columns_give_the_batches_that_rows_do(tmp_path, kind):
     write_table(tmp_path / f"0.{kind}", rows_of(700))
     write_table(tmp_path / f"1.{kind}", [{**row, "tag": row["id"], "x": "x"} for row in rows_of(600)])
@@ -119,6 +127,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_cut_and_changed_files_are_errors(tmp_path, monkeypatch, kind):
     cut_every(monkeypatch, 20_000)
+    monkeypatch.setattr(pieces, "_WORTH_WORKERS_BYTES", 0)
     path = write_table(tmp_path / f"t.{kind}", rows_of(20_000))
     whole, rows = path.read_bytes(), iter(read(path))
     next(rows)
@@ -129,6 +138,8 @@ def test_cut_and_changed_files_are_errors(tmp_path, monkeypatch, kind):
         path.write_bytes(damaged)
         with pytest.raises(fl.DataError, match=path.name):
             run(read(path))
+        with pytest.raises(fl.DataError, match=path.name):
+            run(read(path), workers=1, on_error="skip")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])

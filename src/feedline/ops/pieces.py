@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
@@ -59,8 +59,16 @@ class _Place(NamedTuple):
 
 
 def cuts_of(lane: tuple[Cuttable, _Place]) -> Iterator[Cut]:
+    """An error becomes the last piece: raised in a worker's generator, it could be skipped, and the file's rest too."""
     file, place = lane
-    return file.cuts(place.offset, place.stop, place.step)
+    try:
+        yield from file.cuts(place.offset, place.stop, place.step)
+    except Exception as error:
+        yield partial(_raise, error), None
+
+
+def _raise(error: Exception) -> Items:
+    raise error
 
 
 class _Planned(NamedTuple):
