@@ -33,7 +33,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def __getitem__(self, rows: slice | Column) -> "Table":
+    def __getitem__(self, rows: int | slice | Column) -> Any:
+        if isinstance(rows, int):
+            return self[np.array([rows])].tolist()[0]
         return Table(self.names, [column[rows] for column in self.columns])
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
