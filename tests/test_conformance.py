@@ -24,6 +24,7 @@ from support import (
     run,
     through_a_file,
     write_shards,
+    write_table,
 )
 from tfrecords import example, framed
 from torch.utils.data import TensorDataset
@@ -77,6 +78,14 @@ CASES = {
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
+    "read_text": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_text().shuffle(buffer_size=4)),
+    "read_jsonl": (UNSIZED, lambda data: fl.files(data.tables / "*.jsonl").read_jsonl().map(draw_from_everything)),
+    "read_csv": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().shuffle().batch(4).collate()),
+    "read_parquet": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").cycle(2).read_parquet().batch(5)),
+    "load_parquet_as_df": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").load_parquet_as_df()),
+    "dataframe": (SIZED, lambda data: numbers().dataframe(5, columns=["n"])),
+    "split of a table": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().split({0: 2, 1: 1}, "n")[0]),
+    "split": (UNSIZED, lambda data: numbers().shuffle().split({"train": 0.7, "val": 0.3})["train"]),
     "read_webdataset, compressed": (
         UNSIZED,
         lambda data: fl.files(data.packed).read_webdataset().shuffle(buffer_size=5),
@@ -98,12 +107,17 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
+    for kind in "csv", "jsonl", "parquet":
+        for size in 9, 0, 4:
+            write_table(root / f"{size}.{kind}", [{"n": n, "of": f"size {size}"} for n in range(size)])
     for number, shard in enumerate(sorted(shards.parent.iterdir())):
         records = framed([example({"n": [number, n], "s": [b"s" * n]}) for n in range(number * 3)])
         (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
         (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
     more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), **more)
+    return SimpleNamespace(
+        folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more
+    )
 
 
 @pytest.fixture(params=CASES)

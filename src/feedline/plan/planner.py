@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     def then(self, stage: Stage) -> "Plan":
         """Fuse a stage with those that wait."""
         if stage.collates and self.batch_size and len(self.stages) == 1 and (gather := self.stages[0].gather):
-            return self._replace(stages=(Stage(stage.label, gather, random=False),))
+            return self._replace(stages=(Stage(stage.label, gather, random=False, light=self.stages[0].light),))
         if (frozen := self.context.frozen) and stage.random and stage.yields is Yields.EACH_RESULT:
             stage = stage._replace(fn=partial(_always_alike, frozen.seed, stage.fn))
         plan = self.by_file() if stage.reads and not stage.lists else self
