@@ -34,3 +34,13 @@ def _docstring_examples(request):
             header.size = len(contents)
             tar.addfile(header, io.BytesIO(contents))
             zip_file.writestr(name, contents)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """An HTTP server on loopback. Retries do not pause."""
+    from servers import serving
+
+    monkeypatch.setattr("feedline.storage.store.FIRST_PAUSE", 0.001)
+    with serving() as running:
+        yield running

@@ -3,6 +3,7 @@
 import reprlib
 from typing import Any
 
+from feedline.core.credentials import redacted, scrubbed
 from feedline.core.errors import DataError
 from feedline.core.origins import Origins
 
@@ -36,7 +37,7 @@ class Failure(Exception):
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)
         self.error.add_note(f"In stage {self.stage}, on {sample}")
-        return self.error
+        return scrubbed(self.error)
 
 
 class Relabelled(Exception):
@@ -51,5 +52,5 @@ def _identify(item: Any) -> str:
     if isinstance(item, str):
         abbreviate = reprlib.Repr()
         abbreviate.maxstring = 200
-        return f" ({abbreviate.repr(item)})"
+        return f" ({abbreviate.repr(redacted(str(item)))})"
     return ""

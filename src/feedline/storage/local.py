@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from feedline.core.errors import DataError
+from feedline.storage.remote import RemoteFile
+from feedline.storage.urls import is_url
 
 
 class OpenFile:
@@ -33,6 +35,9 @@ class LocalFile(NamedTuple):
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "LocalFile":
+        """For a URL, a `RemoteFile`, which is used in the same way."""
+        if is_url(path):
+            return cast(LocalFile, RemoteFile.at(cast(str, path)))
         status = os.stat(path)
         return cls(os.fspath(path), status.st_size, status.st_mtime_ns)
 

@@ -12,6 +12,8 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, Self
 
 from feedline.storage.local import LocalFile
+from feedline.storage.remote import RemoteFile
+from feedline.storage.urls import Url, is_url
 
 _LARGEST_IN_MEMORY = 16 << 20
 
@@ -188,7 +190,22 @@ class OpenPath(partial[Any]):
     """The opener of a whole local file."""
 
 
+class OpenUrl(partial[Any]):
+    """The opener of a whole remote object."""
+
+    def __repr__(self) -> str:
+        return repr(Url.of(self.args[0]).hidden())
+
+
+def _open_url(url: str, mode: str, encoding: str | None) -> Any:
+    file = RemoteFile.at(url)
+    binary = _open_part(file, 0, file.size) if file.whole is None else io.BytesIO(file.whole)
+    return binary if "b" in mode else io.TextIOWrapper(binary, encoding)
+
+
 def open_path(path: str, mode: str = "rb", encoding: str | None = None) -> StreamWrapper:
+    if is_url(path):
+        return Reopenable(OpenUrl(_open_url, path, mode, encoding))
     if not os.path.isfile(path):  # It is missing, which this reports, or is a pipe, which can be opened only once.
         return StreamWrapper(open(path, mode, encoding=encoding))
     return Reopenable(OpenPath(open, path, mode, -1, encoding))
@@ -201,7 +218,7 @@ def local_path(stream: Any) -> str | None:
 
 
 class _Part(io.RawIOBase):
-    def __init__(self, file: LocalFile, offset: int, size: int) -> None:
+    def __init__(self, file: LocalFile | RemoteFile, offset: int, size: int) -> None:
         self._source, self._offset, self._size, self._at = file, offset, size, 0
 
     def readable(self) -> bool:
@@ -227,7 +244,7 @@ class _Part(io.RawIOBase):
         return data
 
 
-def _open_part(file: LocalFile, offset: int, size: int) -> io.BufferedReader:
+def _open_part(file: LocalFile | RemoteFile, offset: int, size: int) -> io.BufferedReader:
     return io.BufferedReader(_Part(file, offset, size), min(size + 1, 1 << 18))
 
 
@@ -292,7 +309,7 @@ def check_pair(item: Any, operator: str) -> tuple[str, Any]:
 
 def _is_text(stream: Any) -> bool:
     if isinstance(stream, Reopenable) and stream.untouched:
-        return isinstance(stream.opener, OpenPath) and local_path(stream) is None
+        return isinstance(stream.opener, OpenPath | OpenUrl) and "b" not in stream.opener.args[1]
     return isinstance(file_of(stream), io.TextIOBase)
 
 

@@ -31,6 +31,7 @@ from feedline.ops.handlers import RoutedDecoder
 from feedline.ops.indexed import MapToIterConverter
 from feedline.ops.length import Cycler, Header, LengthSetter, Repeater
 from feedline.ops.mapping import Filter, FlatMapper, Mapper
+from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
@@ -62,9 +63,11 @@ __all__ = [
     "FlatMapper",
     "Flattener",
     "Forker",
+    "GDriveReader",
     "Grouper",
     "HashChecker",
     "Header",
+    "HttpReader",
     "InBatchShuffler",
     "InMemoryCacheHolder",
     "IndexAdder",
@@ -81,6 +84,7 @@ __all__ = [
     "Multiplexer",
     "MultiplexerLongest",
     "OnDiskCacheHolder",
+    "OnlineReader",
     "ParagraphAggregator",
     "PinMemory",
     "Prefetcher",
