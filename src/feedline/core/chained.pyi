@@ -64,6 +64,9 @@ from feedline.ops.length import Repeater as _length_Repeater
 from feedline.ops.mapping import Filter as _mapping_Filter
 from feedline.ops.mapping import FlatMapper as _mapping_FlatMapper
 from feedline.ops.mapping import Mapper as _mapping_Mapper
+from feedline.ops.online import GDriveReader as _online_GDriveReader
+from feedline.ops.online import HttpReader as _online_HttpReader
+from feedline.ops.online import OnlineReader as _online_OnlineReader
 from feedline.ops.parsing import CSVDictParser as _parsing_CSVDictParser
 from feedline.ops.parsing import CSVParser as _parsing_CSVParser
 from feedline.ops.parsing import JsonParser as _parsing_JsonParser
@@ -415,6 +418,21 @@ class IterMethods(Generic[T_co]):
         self: Iterable[_T], weights: Mapping[Any, float], seed: Any, total_length: int | None = None, target: Any = None
     ) -> IterDataPipe[_T]:
         """A pipe for each key of `weights`, or only the pipe for `target`. They are disjoint, and the same in every epoch."""
+
+    def read_from_gdrive(
+        self: Iterable[str], *, timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_GDriveReader:
+        """Google Drive's download links to `(file name, binary stream)`, with the arguments of `read_from_http`."""
+
+    def read_from_http(
+        self: Iterable[str], timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_HttpReader:
+        """URLs to `(url, binary stream)`. `kwargs` are those of `requests.get`, such as `headers` and `auth`."""
+
+    def read_from_remote(
+        self: Iterable[str], *, timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_OnlineReader:
+        """`read_from_gdrive` for the URLs of Google Drive, and `read_from_http` for all others."""
 
     def read_from_stream(self: Iterable[builtins.tuple[str, Any]], chunk: int | None = None) -> _files_StreamReader:
         """`(name, data)` for each stream, whole or `chunk` at a time. An empty stream gives one empty pair."""
