@@ -16,7 +16,7 @@ STUB, CATALOGUE = ROOT / "src/feedline/core/chained.pyi", ROOT / "docs/catalogue
 JOBS = {
     "Starting a pipeline": ["sources", "wrapping"],
     "Files": ["files"],
-    "Remote storage": ["online"],
+    "Remote storage": ["online", "remote"],
     "Archives": ["archives"],
     "Reading and parsing": ["reading", "parsing"],
     "Decoding": ["decoding", "handlers"],
@@ -28,7 +28,7 @@ JOBS = {
     "Combining": ["combining"],
     "Splitting": ["splitting", "random_split"],
     "Sharding": ["sharding"],
-    "Caching": ["caching"],
+    "Caching": ["keeping", "caching"],
     "Working ahead": ["prefetching"],
     "Map-style pipes": ["indexed"],
 }

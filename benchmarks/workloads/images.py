@@ -9,9 +9,10 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import feedline as fl
-from benchmarks.data import jpeg_folder
+from benchmarks.data import ROOT, jpeg_folder
 from benchmarks.workload import CORES, Workload, enter, in_epochs
 from benchmarks.workloads.ours import enter_pipe
+from feedline.ops.decoding import random_box
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 AREAS, RATIOS = [0.08, 1.0], [3 / 4, 4 / 3]
@@ -47,7 +48,8 @@ PLAIN = [
     Workload("jpeg-1mb", 1.5, partial(images, 768, 1700, 1200, False), partial(ids, False)),
 ]
 FILTERED = [Workload("jpeg-filtered", 1, partial(images, 4096, 500, 375, False), partial(ids, False))]
-ALL = PLAIN + FILTERED
+CACHED = [Workload("jpeg-cached", 4, partial(images, 4096, 500, 375, False), partial(ids, False))]
+ALL = PLAIN + FILTERED + CACHED
 
 
 def decoded(pipe, data):
@@ -165,3 +167,22 @@ def filtered_dataloader(data):
     return DataLoader(
         Filtered(vision_dataset(data, pillow=False)), 64, num_workers=CORES, persistent_workers=True
     ).__iter__
+
+
+def augmented(sample):
+    """A random resized crop and a flip. torchvision's transforms give the same, at twice the cost for one image."""
+    top, left, height, width = random_box(*sample["image"].shape[1:])
+    crop = sample["image"][None, :, top : top + height, left : left + width]
+    image = torch.nn.functional.interpolate(crop, (224, 224), mode="bilinear", antialias=True)[0]
+    return {**sample, "image": image.flip(2) if fl.rng().random() < 0.5 else image}
+
+
+@enter(CACHED, "feedline", "simplejpeg")
+@enter(CACHED, "feedline, on disk", "simplejpeg", folder=ROOT / "cache")
+def cached_pipe(data, folder=None):
+    """The first epoch decodes, and keeps each image with its shorter side at 256."""
+    kept = fl.image_folder(data.root).decode_image("image", size=(256, 341)).cache(folder, 2 << 30)
+    return fl.Loader(kept.shuffle().map(augmented).batch(64).collate()).__iter__
+
+
+CACHED[0].contestants |= {name: entry for name, entry in PLAIN[0].contestants.items() if "feedline" not in name}

@@ -57,6 +57,7 @@ from feedline.ops.indexed import Mapper as _indexed_Mapper
 from feedline.ops.indexed import MapToIterConverter as _indexed_MapToIterConverter
 from feedline.ops.indexed import Shuffler as _indexed_Shuffler
 from feedline.ops.indexed import Zipper as _indexed_Zipper
+from feedline.ops.keeping import Cache as _keeping_Cache
 from feedline.ops.length import Cycler as _length_Cycler
 from feedline.ops.length import Header as _length_Header
 from feedline.ops.length import LengthSetter as _length_LengthSetter
@@ -76,6 +77,17 @@ from feedline.ops.parsing import WebDataset as _parsing_WebDataset
 from feedline.ops.prefetching import PinMemory as _prefetching_PinMemory
 from feedline.ops.prefetching import Prefetcher as _prefetching_Prefetcher
 from feedline.ops.reading import WebDatasetReader as _reading_WebDatasetReader
+from feedline.ops.remote import AISFileLister as _remote_AISFileLister
+from feedline.ops.remote import AISFileLoader as _remote_AISFileLoader
+from feedline.ops.remote import FSSpecFileLister as _remote_FSSpecFileLister
+from feedline.ops.remote import FSSpecFileOpener as _remote_FSSpecFileOpener
+from feedline.ops.remote import FSSpecSaver as _remote_FSSpecSaver
+from feedline.ops.remote import IoPathFileLister as _remote_IoPathFileLister
+from feedline.ops.remote import IoPathFileOpener as _remote_IoPathFileOpener
+from feedline.ops.remote import IoPathSaver as _remote_IoPathSaver
+from feedline.ops.remote import Masks
+from feedline.ops.remote import S3FileLister as _remote_S3FileLister
+from feedline.ops.remote import S3FileLoader as _remote_S3FileLoader
 from feedline.ops.sharding import ShardingFilter as _sharding_ShardingFilter
 from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
@@ -123,6 +135,9 @@ class IterMethods(Generic[T_co]):
         use_in_batch_shuffle: bool = True,
     ) -> _grouping_BucketBatcher[_T]:
         """Batches from sorted buckets of `batch_size * batch_num` items. `sort_key` takes and returns a whole bucket."""
+
+    def cache(self: Iterable[_V], folder: Pattern | None = None, max_bytes: int | None = None) -> _keeping_Cache[_V]:
+        """Keep remote files, and the results of the stages before it, in `folder` or else in memory."""
 
     def check_hash(
         self: Iterable[builtins.tuple[str, Any]],
@@ -272,6 +287,36 @@ class IterMethods(Generic[T_co]):
     ) -> _files_FileLister:
         """The sorted files under a root, or each of a list or pipe of roots. A root that is a file yields itself."""
 
+    def list_files_by_ais(self: Iterable[str], url: str, length: int = -1) -> _remote_AISFileLister:
+        """The sorted URLs of the objects that begin with each prefix, such as `ais://bucket/a`, in the AIStore at `url`."""
+
+    def list_files_by_fsspec(
+        self: Pattern | Iterable[Pattern], masks: Masks = "", **kwargs: Any
+    ) -> _remote_FSSpecFileLister:
+        """The sorted files directly in each root, a folder's URL or path. A root that is a file yields itself."""
+
+    def list_files_by_iopath(
+        self: Pattern | Iterable[Pattern], masks: Masks = "", *, pathmgr: Any = None, handler: Any = None
+    ) -> _remote_IoPathFileLister:
+        """The sorted files directly in each root, through an iopath `PathManager`. `masks` are globs for the base name."""
+
+    def list_files_by_s3(
+        self: Iterable[str], length: int = -1, request_timeout_ms: int = -1, region: str = "", masks: Masks = ""
+    ) -> _remote_S3FileLister:
+        """The sorted URLs of the objects that begin with each prefix, such as `s3://bucket/train/`."""
+
+    def load_files_by_ais(self: Iterable[str], url: str, length: int = -1) -> _remote_AISFileLoader:
+        """Object URLs to `(url, binary stream)`, from the AIStore at `url`. `length` has no effect."""
+
+    def load_files_by_s3(
+        self: Iterable[str],
+        request_timeout_ms: int = -1,
+        region: str = "",
+        buffer_size: int | None = None,
+        multi_part_download: bool | None = None,
+    ) -> _remote_S3FileLoader:
+        """S3 URLs to `(url, binary stream)`. Parts are fetched concurrently as it is read, whatever the last two say."""
+
     def load_from_bz2(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_Bz2FileLoader:
         """Decompress each stream, and take `.bz2` off its name."""
 
@@ -368,6 +413,16 @@ class IterMethods(Generic[T_co]):
         self: Iterable[Pattern], mode: str = "r", encoding: str | None = None, length: int = -1
     ) -> _files_FileOpener:
         """Paths to `(path, stream)`. `mode` is "r", "t" or "rt" for text, and "b" or "rb" for bytes."""
+
+    def open_files_by_fsspec(
+        self: Iterable[str], mode: str = "r", *, kwargs_for_open: builtins.dict[str, Any] | None = None, **kwargs: Any
+    ) -> _remote_FSSpecFileOpener:
+        """URLs or paths to `(url, stream)`; text by default. `kwargs` configure the filesystem."""
+
+    def open_files_by_iopath(
+        self: Iterable[str], mode: str = "r", pathmgr: Any = None, handler: Any = None
+    ) -> _remote_IoPathFileOpener:
+        """Paths to `(path, stream)`, through an iopath `PathManager`; text by default."""
 
     def parse_csv(
         self: Iterable[builtins.tuple[str, Any]],
@@ -467,6 +522,26 @@ class IterMethods(Generic[T_co]):
 
     def rows2columnar(self: Iterable[Any], column_names: Sequence[str] | None = None) -> _fields_Rows2Columnar:
         """Each batch of rows as a dict of columns. Rows that are lists need `column_names`. Uneven rows are a ValueError."""
+
+    def save_by_fsspec(
+        self: Iterable[builtins.tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], str] | None = None,
+        *,
+        kwargs_for_open: builtins.dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> _remote_FSSpecSaver:
+        """Write each `(name, data)` to the URL or path `filepath_fn(name)`, or to `name`, and yield that."""
+
+    def save_by_iopath(
+        self: Iterable[builtins.tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], str] | None = None,
+        *,
+        pathmgr: Any = None,
+        handler: Any = None,
+    ) -> _remote_IoPathSaver:
+        """Write each `(name, data)` through an iopath `PathManager`, and yield the path. An older file is replaced."""
 
     def save_to_disk(
         self: Iterable[builtins.tuple[Any, Any]], mode: str = "w", filepath_fn: Callable[[Any], Pattern] | None = None

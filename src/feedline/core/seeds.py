@@ -1,5 +1,6 @@
 """Seeds, and the generators that a task may draw from."""
 
+import pickle
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -95,6 +96,13 @@ def drew_since(seed: int) -> bool:
 
 def _next_draws() -> tuple[float, float, int]:
     return random.random(), np.random.random(), _draw_from_torch()
+
+
+def generator_states() -> tuple[Any, ...]:
+    """Equal at two moments if nothing was drawn between them."""
+    numpy_state, own = pickle.dumps(np.random.get_state(legacy=False)), _task.generator
+    torch_state = torch.default_generator.get_state().numpy().tobytes()
+    return random.getstate(), numpy_state, torch_state, own and own.bit_generator.state
 
 
 def saved_generators() -> Callable[[], None]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from feedline.core.pipe import T_co, functional_datapipe
+from feedline.ops.fetching import opening
 from feedline.ops.sources import indexed_plan
 from feedline.plan.builtin import Each, Seeded, size_of
 from feedline.plan.context import Context
@@ -111,9 +112,8 @@ class FileOpener(Each[Pair]):
         label = label_of("open_files", mode, self.encoding)
         return Stage(label, partial(_open, mode, self.encoding), random=False, light=True)
 
-    def _plan(self, context: Context) -> Plan:
-        context.book.reads_files = True
-        return super()._plan(context)
+    def _input(self, context: Context) -> Plan:
+        return opening(super()._input(context))
 
     def _size(self) -> float | None:
         return size_of(self.datapipe) if self.length < 0 else self.length
@@ -121,7 +121,7 @@ class FileOpener(Each[Pair]):
 
 def _open(mode: str, encoding: str | None, path: Pattern) -> Pair:
     path = os.fspath(path)
-    return path, open_path(path, mode, encoding)
+    return str(path), open_path(path, mode, encoding)
 
 
 @functional_datapipe("read_from_stream")

@@ -6,10 +6,14 @@ from functools import partial
 from typing import Any, ClassVar
 
 from feedline.core.pipe import functional_datapipe
+from feedline.ops.fetching import opening
 from feedline.ops.files import Pair
 from feedline.plan.builtin import Each, size_of
+from feedline.plan.context import Context
+from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
-from feedline.storage.http import GoogleDrive, Http, is_google_drive
+from feedline.storage.drive import GoogleDrive, is_google_drive
+from feedline.storage.http import Http
 from feedline.storage.remote import RemoteFile
 from feedline.storage.store import Store
 from feedline.storage.streams import open_path
@@ -34,11 +38,17 @@ class _Downloader(Each[Pair]):
     def _store(options: dict[str, Any], url: str) -> Store:
         return GoogleDrive(options) if is_google_drive(url) else Http(options)
 
+    def _stores(self) -> Callable[[str], Store]:
+        return partial(self._store, {"timeout": self.timeout, **self.query_params})
+
+    def _input(self, context: Context) -> Plan:
+        return opening(super()._input(context), self._stores())
+
     def _stage(self) -> Stage:
-        download = partial(_download, partial(self._store, {"timeout": self.timeout, **self.query_params}))
+        label, download = f"{self._name}()", partial(_download, self._stores())
         if self.skip_on_error:
-            return Stage(f"{self._name}()", partial(_or_skipped, download), Yields.EACH_RESULT, False, costly=True)
-        return Stage(f"{self._name}()", download, random=False, costly=True)
+            return Stage(label, partial(_or_skipped, download), Yields.EACH_RESULT, random=False)
+        return Stage(label, download, random=False)
 
     def _size(self) -> float | None:
         return size_of(self.datapipe)

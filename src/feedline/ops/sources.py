@@ -18,6 +18,7 @@ from feedline.core.block import Array, Block, Items, State
 from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.permutation import keyed_order
 from feedline.core.pipe import IterDataPipe, T, T_co
+from feedline.ops.fetching import of_urls
 from feedline.plan.builtin import Builtin, Seeded, plan_of, size_of
 from feedline.plan.context import Context
 from feedline.plan.describe import SCALARS, digest, spread
@@ -25,6 +26,7 @@ from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
 from feedline.storage.listing import Paths, Pattern, find_files, reraise
+from feedline.storage.urls import is_url
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 15
 _HELD_IN_THE_DRIVER = (list, tuple, range, str, Paths)
@@ -117,7 +119,9 @@ def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
     context.book.sources.append(partial(_fingerprint, data))
     stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
     mutable = type(data) in (list, tuple)
-    return Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
+    plan = Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
+    remote = data.remote if isinstance(data, Paths) else mutable and any(map(is_url, data[:1]))
+    return of_urls(plan) if remote else plan
 
 
 def _fetch(data: Any) -> Stage:
@@ -149,7 +153,7 @@ def _fingerprint(data: Any, reads_files: bool) -> str:
 
 
 def _is_file(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike) and os.path.isfile(item)
+    return is_url(item) or (isinstance(item, str | os.PathLike) and os.path.isfile(item))
 
 
 @overload
@@ -175,13 +179,16 @@ def source(data: Any) -> IterDataPipe[Any]:
     return pipe
 
 
-def files(pattern: Pattern | Iterable[Pattern]) -> IterDataPipe[str]:
-    """The sorted paths of a glob (`**` recurses), a brace range, a folder (recursively) or a file.
+def files(pattern: Pattern | Iterable[Pattern], **options: Any) -> IterDataPipe[str]:
+    """The sorted paths or URLs of a glob (`**` recurses), a brace range, a folder (recursively) or a file.
 
     A list gives each entry's paths in turn. A pattern, or one name of a brace range, that matches nothing is a
     `FileNotFoundError`. Hidden files match only if they are named.
+
+    A URL may be HTTP(S), S3 or any that fsspec knows. `options` are those of `requests.get` for HTTP, such as
+    `headers`, and otherwise the filesystem's, such as `anon` or `endpoint_url`.
     """
-    return Source(find_files(pattern))
+    return Source(find_files(pattern, options))
 
 
 class _ImageFolder:
@@ -207,6 +214,10 @@ class _ImageFolder:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def origin_of(self, index: int) -> tuple[str, int]:
+        """All that decides a sample, for a cache."""
+        return self.paths[index], bisect_right(self._ends, index)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.paths[index]

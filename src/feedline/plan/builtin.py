@@ -115,8 +115,11 @@ class Each(Operator[T_co]):
     def _extend(self, plan: Plan) -> Plan:
         return plan.then(self._stage())
 
+    def _input(self, context: Context) -> Plan:
+        return plan_of(self.datapipe, context)
+
     def _plan(self, context: Context) -> Plan:
-        plan, stage = plan_of(self.datapipe, context), self._stage()
+        plan, stage = self._input(context), self._stage()
         context.book.steps.append(stage.label)
         return plan.then(stage)
 

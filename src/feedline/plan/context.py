@@ -23,6 +23,8 @@ class Book:
     opaques: list[Opaque] = field(default_factory=list)
     sources: list[Callable[[bool], str]] = field(default_factory=list)
     reads_files: bool = False
+    remote: list[Any] = field(default_factory=list)
+    """How each stream of URLs is fetched."""
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
     plans: dict[Any, Any] = field(default_factory=dict)

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.core.credentials import redacted
+
 SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
 _LONGEST = 200
 
@@ -60,6 +62,8 @@ def in_words(value: Any) -> str:
 
 
 def _spelt_out(value: Any) -> str:
+    if isinstance(value, str) and "://" in value:
+        return repr(redacted(str(value)))
     if isinstance(value, os.PathLike):
         return repr(os.fspath(value))
     if type(value) in SCALARS or value is ... or isinstance(value, torch.dtype | np.dtype | Enum | range):

@@ -36,6 +36,10 @@ class Plan(NamedTuple):
     """Nothing upstream has taken, or may have taken, a share of the items."""
     share: Share | None = None
     """Still to be taken. That too waits, so that copies of a pipeline deal out the very batches of a single one."""
+    ahead: "Callable[[Plan], Node] | None" = None
+    """Gives the node that starts the downloads of a plan's URLs. It waits, so that it sees their final order."""
+    opens: bool = False
+    """The first stage opens the URLs. Otherwise the stages only choose or rewrite them, and run before `ahead`."""
 
     @property
     def one_to_one(self) -> bool:
@@ -70,11 +74,18 @@ class Plan(NamedTuple):
         return self._replace(node=EveryNth(self.share, self.node), share=None, whole=False)
 
     def _applied(self) -> "Plan":
+        if self.ahead:
+            plan = self._replace(ahead=None)
+            plan = plan if self.opens else plan._applied()
+            return plan._replace(node=self.ahead(plan), opens=False)._applied()
         if not self.stages:
             return self
         book, agreed = self.context.book, self.context.agreed
         node: Node
-        node = apply = Apply(self.node, self.stages, book.new_number(), self.batch_size, self.immutable_items)
+        stages = self.stages
+        if book.remote and book.reads_files:  # A trial inline would take the downloads' sockets for the user's own.
+            stages = tuple(stage._replace(costly=stage.costly or stage.random) for stage in stages)
+        node = apply = Apply(self.node, stages, book.new_number(), self.batch_size, self.immutable_items)
         book.jobs.append(apply)
         # Agreeing reads ahead, which a user's pipe need only bear under a loader.
         if agreed and any(stage.random for stage in self.stages) and (self.whole or (self.opaque and in_task())):

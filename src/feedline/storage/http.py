@@ -4,23 +4,21 @@ import gzip
 import logging
 import re
 from collections.abc import Generator
-from email.message import Message
+from contextlib import suppress
 from functools import partial
-from html.parser import HTMLParser
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 from feedline.core.credentials import redacted
-from feedline.core.errors import DataError, require
+from feedline.core.errors import require
 from feedline.storage import store
 from feedline.storage.process import MOST_REQUESTS, per_process
-from feedline.storage.store import Reply, Store
+from feedline.storage.store import PASSING_STATUSES, Reply, Store
 
-_PASSING = (408, 429, 500, 502, 503, 504)
+_STREAMING = {"preload_content": False, "decode_content": False, "assert_same_host": False}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 _SENDING = ("proxies", "verify", "cert")
 _CHUNK_BYTES = 1 << 18
-_LONGEST_PAGE = 1 << 20
 
 
 def _redact(record: logging.LogRecord) -> bool:
@@ -41,146 +39,122 @@ def _environment(origin: str) -> dict[str, Any]:
     return dict(require("requests", "http").Session().merge_environment_settings(origin, {}, True, None, None))
 
 
+@per_process
+def _direct(origin: str) -> list[Any]:
+    """The origin's pool of connections, unless it takes a proxy or a password, or has redirected."""
+    requests, settings = require("requests", "http"), _environment(origin)
+    if (
+        "@" in origin
+        or requests.utils.select_proxy(origin, settings["proxies"])
+        or requests.utils.get_netrc_auth(origin)
+    ):
+        return []
+    pool = _connections().get_connection_with_tls_context(requests.Request("GET", origin).prepare(), settings["verify"])
+    _connections().cert_verify(pool, origin, settings["verify"], None)
+    return [pool]
+
+
 class Http(Store):
     """Its options are those of `requests.get`."""
 
     def get(self, url: str, start: int, stop: int) -> Reply:
         ranged = "range" not in map(str.lower, self.options.get("headers") or ())
-        response = self._response(url, {"Range": f"bytes={start}-{stop - 1}"} if ranged else {})
-        size = None
-        if ranged and response.status_code in (206, 416):
-            match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        raw, size = self._raw(url, {"Range": f"bytes={start}-{stop - 1}"} if ranged else {}), None
+        if ranged and raw.status in (206, 416):
+            match = _CONTENT_RANGE.fullmatch(raw.headers.get("Content-Range", ""))
             # Ranges can be joined only if they are of the plain bytes, and of one version.
-            if match and int(match[1]) == start and not _encoding(response):
+            if match and int(match[1]) == start and not _encoding(raw):
                 size = int(match[2])
-            if size is None or not (_version(response) or (start == 0 and size <= stop)):
-                response.close()
-                response, size = self._response(url, {}), None
-        if response.status_code >= 400:
-            response.close()
-            message = f"{response.status_code} {response.reason} for {redacted(url)}"
-            raise require("requests", "http").HTTPError(message, response=response)
-        return Reply(_body(response), _version(response), size, self._name(url, response))
+            if size is None or not (_version(raw) or (start == 0 and size <= stop)):
+                _close(raw)
+                raw, size = self._raw(url, {}), None
+        if raw.status >= 400:
+            _close(raw)
+            requests = require("requests", "http")
+            response = requests.Response()
+            response.status_code, response.reason, response.url = raw.status, raw.reason, redacted(url)
+            response.headers.update(raw.headers)
+            raise requests.HTTPError(f"{raw.status} {raw.reason} for {redacted(url)}", response=response)
+        return Reply(chunks_of(raw), _version(raw), size, self._name(url, raw))
 
-    def _response(self, url: str, headers: dict[str, str]) -> Any:
-        return self._send(_session(), url, headers, self.options)
+    def _raw(self, url: str, headers: dict[str, str]) -> Any:
+        """urllib3's response. `requests` more than doubles the cost, so it is passed over where it adds nothing."""
+        origin, target = _split(url)
+        for pool in _direct(origin) if self.options.keys() <= {"headers"} else ():
+            headers = {**headers, **(self.options.get("headers") or {})}
+            with suppress(require("urllib3.exceptions", "http").HTTPError):  # `requests` will put it in its own words.
+                raw = pool.urlopen("GET", target, None, headers, False, False, timeout=store.TIMEOUT, **_STREAMING)
+                if not 300 <= raw.status < 400:
+                    return raw
+                _close(raw)
+                _direct(origin).clear()
+        return send(new_session(), url, headers, self.options).raw
 
-    def _send(self, session: Any, url: str, headers: dict[str, str], options: dict[str, Any]) -> Any:
-        options, parts = dict(options), urlsplit(url)
-        sending = _environment(f"{parts.scheme}://{parts.netloc}") | {
-            "timeout": options.pop("timeout", None) or store.TIMEOUT,
-            "allow_redirects": options.pop("allow_redirects", True),
-        }
-        sending |= {name: value for name in _SENDING if (value := options.pop(name, None)) is not None}
-        options.pop("stream", None)
-        options["headers"] = {"Accept-Encoding": "identity", **headers, **(options.get("headers") or {})}
-        request = require("requests", "http").Request("GET", url, **options)
-        return session.send(session.prepare_request(request), **sending)
-
-    def _name(self, url: str, response: Any) -> str | None:
+    def _name(self, url: str, raw: Any) -> str | None:
         return None
 
     def pause_after(self, error: Exception) -> float | None:
-        ours, lower = require("requests.exceptions", "http"), require("urllib3.exceptions", "http")
-        if isinstance(error, ours.HTTPError):
+        errors = require("requests.exceptions", "http")
+        if isinstance(error, errors.HTTPError):
             asked = error.response.headers.get("Retry-After", "")
-            return None if error.response.status_code not in _PASSING else int(asked) if asked.isdigit() else 0
-        passing = (
-            ours.ConnectionError,
-            ours.Timeout,
-            lower.ProtocolError,
-            lower.TimeoutError,
-            lower.SSLError,
-            EOFError,
+            return None if error.response.status_code not in PASSING_STATUSES else int(asked) if asked.isdigit() else 0
+        unreached = isinstance(error, errors.ConnectionError | errors.Timeout) and not isinstance(
+            error, errors.SSLError
         )
-        return 0 if isinstance(error, passing) and not isinstance(error, ours.SSLError) else super().pause_after(error)
+        return 0 if unreached or dropped(error) else None
 
 
-def _session() -> Any:
+def dropped(error: Exception) -> bool:
+    """Whether it is how a reply's body fails to arrive."""
+    errors = require("urllib3.exceptions", "http")
+    return isinstance(error, errors.ProtocolError | errors.TimeoutError | errors.SSLError | EOFError | ConnectionError)
+
+
+def _split(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}", (parts.path or "/") + (parts.query and f"?{parts.query}")
+
+
+def new_session() -> Any:
     """A new one, so that no cookie outlives its request. The connections are shared."""
     session = require("requests", "http").Session()
     session.adapters = dict.fromkeys(("https://", "http://"), _connections())
     return session
 
 
-def _version(response: Any) -> str:
-    return str(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
+def send(session: Any, url: str, headers: dict[str, str], options: dict[str, Any]) -> Any:
+    options = dict(options)
+    sending = _environment(_split(url)[0]) | {
+        "timeout": options.pop("timeout", None) or store.TIMEOUT,
+        "allow_redirects": options.pop("allow_redirects", True),
+    }
+    sending |= {name: value for name in _SENDING if (value := options.pop(name, None)) is not None}
+    options.pop("stream", None)
+    options["headers"] = {"Accept-Encoding": "identity", **headers, **(options.get("headers") or {})}
+    return session.send(session.prepare_request(require("requests", "http").Request("GET", url, **options)), **sending)
 
 
-def _encoding(response: Any) -> str:
-    return str(response.headers.get("Content-Encoding", "")).lower().replace("identity", "")
+def _version(raw: Any) -> str:
+    return str(raw.headers.get("ETag") or raw.headers.get("Last-Modified", ""))
 
 
-def _body(response: Any) -> Generator[bytes, None, None]:
-    with response:
-        if _encoding(response) in ("gzip", "x-gzip"):  # urllib3 would not notice that it was cut short.
-            read = gzip.GzipFile(fileobj=response.raw).read
+def _encoding(raw: Any) -> str:
+    return str(raw.headers.get("Content-Encoding", "")).lower().replace("identity", "")
+
+
+def _close(raw: Any) -> None:
+    raw.close()
+    raw.release_conn()
+
+
+def chunks_of(raw: Any) -> Generator[bytes, None, None]:
+    """A response's body as it arrives, with its Content-Encoding undone."""
+    try:
+        if _encoding(raw) in ("gzip", "x-gzip"):  # urllib3 would not notice that it was cut short.
+            read = gzip.GzipFile(fileobj=raw).read
         else:
-            read = partial(response.raw.read1, decode_content=True)
+            read = partial(raw.read1, decode_content=bool(_encoding(raw)))
         while chunk := read(_CHUNK_BYTES):
             yield chunk
-
-
-class _Page(HTMLParser):
-    """Where a page's download form leads."""
-
-    action: str | None = None
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.fields: dict[Any, Any] = {}
-        self.feed(text)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        attributes = dict(attrs)
-        if tag == "form" and attributes.get("id") == "download-form":
-            self.action = attributes.get("action")
-        elif tag == "input" and self.action and attributes.get("type") == "hidden":
-            self.fields[attributes.get("name")] = attributes.get("value")
-
-
-class GoogleDrive(Http):
-    """Drive answers for a large file with a page that says it was not scanned for viruses, and asks to confirm."""
-
-    def _response(self, url: str, headers: dict[str, str]) -> Any:
-        response = self._send(session := _session(), url, headers, self.options)
-        if response.status_code >= 400 or "Content-Disposition" in response.headers:
-            return response
-        with response:
-            text = response.raw.read(_LONGEST_PAGE, decode_content=True).decode(errors="replace")
-        if "Quota exceeded" in text:
-            raise RuntimeError(f"Google Drive's download quota for {redacted(url)} is used up: try again later")
-        page, options = _Page(text), dict(self.options)
-        token = next((value for name, value in session.cookies.items() if name.startswith("download_warning")), None)
-        if page.action:
-            url, options["params"] = urljoin(response.url, page.action), page.fields
-            if session.should_strip_auth(response.url, url) and not _is_googles(url):
-                raise RuntimeError(f"Google Drive's page leads to another site, {redacted(url)}")
-        elif token or "Virus scan warning" in text:
-            url, options["params"] = response.url, {"confirm": token or "t"}
-        else:
-            return response
-        return self._send(session, url, headers, options)
-
-    def _name(self, url: str, response: Any) -> str:
-        header = Message()
-        header["Content-Disposition"] = response.headers.get("Content-Disposition", "")
-        names = [value for name, value in header.get_params([], "Content-Disposition") if name == "filename"]
-        if not names:
-            response.close()
-            raise RuntimeError(f"Google Drive gave no file for {redacted(url)}: use a public file's download link")
-        extended = [value for value in names if isinstance(value, tuple)]  # `filename*=`, which is in UTF-8.
-        name = extended[0][2].encode("latin-1").decode(errors="replace") if extended else names[0]
-        name = re.split(r"[/\\]", name)[-1].replace(":", "_")
-        if not name.strip(". "):
-            raise DataError(f"Google Drive gave the unusable file name {name!r} for {redacted(url)}")
-        return name
-
-
-def _is_googles(url: str) -> bool:
-    parts = urlsplit(url)
-    return parts.scheme == "https" and (parts.hostname or "").endswith(".google.com")
-
-
-def is_google_drive(url: str) -> bool:
-    return urlsplit(url).hostname in ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
+    finally:
+        _close(raw)

@@ -5,13 +5,16 @@ import glob
 import os
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
+from feedline.core.credentials import redacted
 from feedline.plan.describe import digest, spread
 from feedline.storage.atomic import is_scaffolding
+from feedline.storage.stores import Finder
+from feedline.storage.urls import Url, identity, is_url
 
 Pattern: TypeAlias = str | os.PathLike[str]
 
@@ -26,8 +29,15 @@ class Paths(Sequence[str]):
     """Paths packed into one buffer, so that forked workers share them instead of copying each string's page."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        encoded = [os.fsencode(path) for path in paths]
-        self._bytes = b"".join(encoded)
+        encoded, versions = [], []
+        self._stores: dict[str, Any] = {}
+        for path in paths:
+            encoded.append(os.fsencode(path))
+            if isinstance(path, Url):
+                self._stores[path.partition("://")[0]] = path.store
+                versions.append(f"{path.size} {path.version},".encode())
+        self._bytes, self._versions = b"".join(encoded), digest(versions)
+        self.remote = b"://" in self._bytes and any(is_url(os.fsdecode(path)) for path in encoded)
         self._bounds = array("q", accumulate(map(len, encoded), initial=0))
 
     def __len__(self) -> int:
@@ -41,10 +51,17 @@ class Paths(Sequence[str]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[each] for each in place]
-        return os.fsdecode(self._bytes[self._bounds[place] : self._bounds[place + 1]])
+        path = os.fsdecode(self._bytes[self._bounds[place] : self._bounds[place + 1]])
+        return Url.of(path, store=self._stores.get(path.partition("://")[0])) if self.remote and is_url(path) else path
 
     def fingerprint(self) -> str:
-        """Names, sizes and a sample of the contents. Copying or moving the whole folder does not change it."""
+        """Names, sizes and a sample of the contents. Copying or moving the whole folder does not change it.
+
+        Remote objects count by the sizes and versions that were seen when they were listed, so it makes no request.
+        """
+        if self.remote:
+            local = Paths(path for path in self if not is_url(path))
+            return f"{len(self)} files, names {self._names}, versions {self._versions}, local: {local.fingerprint()}"
         sizes = digest(b"%d," % os.path.getsize(self[index]) for index in spread(len(self), _MOST_SIZES))
         probed = [self[index] for index in spread(len(self), _MOST_PROBED_FILES)]
         contents = digest(part for path in probed for part in _probe(path, _PROBES // len(probed)))
@@ -52,7 +69,7 @@ class Paths(Sequence[str]):
 
     @cached_property
     def _names(self) -> str:
-        paths = self[:]
+        paths = [identity(path) if is_url(path) else path for path in self] if self.remote else self[:]
         root = len(os.path.dirname(os.path.commonprefix(paths)))  # noqa: RUF071
         return digest(os.fsencode(path[root:].replace(os.sep, "/").lstrip("/") + "\0") for path in paths)
 
@@ -64,24 +81,33 @@ def _probe(path: str, probes: int) -> Iterator[bytes]:
             yield file.read(_PROBE_BYTES)
 
 
-def find_files(patterns: Pattern | Iterable[Pattern]) -> Paths:
+def find_files(patterns: Pattern | Iterable[Pattern], options: dict[str, Any] | None = None) -> Paths:
     """The sorted files of each pattern in turn."""
     listed = [patterns] if isinstance(patterns, str | os.PathLike) else list(patterns)
     if not listed:
         raise FileNotFoundError("The list of files is empty")
-    return Paths(path for pattern in listed for path in _matches(os.path.expanduser(pattern)))
+    urls = [name for pattern in listed if is_url(pattern) for name in expand_braces(str(pattern))]
+    if options and not urls:
+        raise TypeError(f"Local files take no options, such as {next(iter(options))}")
+    finder = Finder(urls, options or {})
+    return Paths(path for pattern in listed for path in _matches(os.path.expanduser(pattern), finder))
+
+
+def matcher(masks: str | Sequence[str]) -> Callable[[str], Any]:
+    """Tells whether a base name fits any of the globs. With none, all do."""
+    globs = filter(None, [masks] if isinstance(masks, str) else masks)
+    return re.compile("|".join(map(fnmatch.translate, globs)), re.IGNORECASE if os.name == "nt" else 0).match
 
 
 def list_folder(root: Pattern, masks: str | Sequence[str], recursive: bool) -> Iterator[str]:
     """The files in a folder, or the file itself, whose base names match a mask: each folder's, then its subfolders'."""
-    root, masks = os.fspath(root), [masks] if isinstance(masks, str) else masks
-    matches = re.compile("|".join(fnmatch.translate(os.path.normcase(mask)) for mask in masks if mask)).match
+    root, matches = os.fspath(root), matcher(masks)
     alone = [(os.path.dirname(root), list[str](), [os.path.basename(root)])] if os.path.isfile(root) else None
     for parent, folders, names in alone or os.walk(root, onerror=reraise):
         folders[:] = sorted(folders) if recursive else ()
         prefix = os.path.join(parent, "")
         for name in sorted(names):
-            if matches(os.path.normcase(name)) and not is_scaffolding(name):
+            if matches(name) and not is_scaffolding(name):
                 yield prefix + name
 
 
@@ -89,18 +115,20 @@ def reraise(error: OSError) -> None:
     raise error
 
 
-def _matches(pattern: str) -> list[str]:
-    if "://" in pattern:
-        raise ValueError(f"Only local files can be read, not {pattern.partition('://')[0]}:// URLs")
+def _matches(pattern: str, finder: Finder) -> list[str]:
     found: set[str] = set()
     for name in [pattern] if os.path.exists(pattern) else expand_braces(pattern):
-        if os.path.isfile(name):
+        files: Sequence[str]
+        if is_url(name):
+            files = finder.matches(name)
+        elif os.path.isfile(name):
             files = [name]
         else:
             wildcard = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
             files = list(filter(os.path.isfile, glob.iglob(wildcard, recursive=True)))
         if not files:
-            raise FileNotFoundError(f"No file matches {name!r}" + (f", part of {pattern!r}" if name != pattern else ""))
+            within = f", part of {redacted(pattern)!r}" if name != pattern else ""
+            raise FileNotFoundError(f"No file matches {redacted(name)!r}{within}")
         found.update(files)
     return sorted(found)
 

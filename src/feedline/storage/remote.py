@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from feedline.storage.process import in_background, per_process
 from feedline.storage.shelf import Shelf, key_of
 from feedline.storage.store import Download, Store, changed
-from feedline.storage.stores import store_of
+from feedline.storage.stores import described, store_of
 from feedline.storage.urls import Url, identity
 
 BLOCK = 1 << 20
@@ -25,6 +25,8 @@ _PAGE = 1 << 17
 """What one record of a shelf holds, so that a small read is cheap."""
 _PAGES = BLOCK // _PAGE
 _BLOCKS_AHEAD = 16
+HEAD_START = 8 * BLOCK
+"""What is fetched of a file before its turn comes."""
 _BLOCKS_IN_MEMORY = 48
 _PAUSED_DOWNLOADS = 32
 _SPOOL_BYTES = 4 << 30
@@ -71,7 +73,7 @@ class RemoteFile:
         if isinstance(url.file, RemoteFile):
             return url.file
         url = Url.of(url, store=store or url.store or store_of(url.address)).hidden()
-        if url.kept and url.size is None:  # One byte tells whether the cache is up to date.
+        if url.kept and url.size is None and not url.version:  # One byte tells whether the cache is up to date.
             url = described(url, attempts)
         if url.kept and url.size is not None and url.version:
             file = cls._new(url, url.size, url.version)
@@ -104,6 +106,14 @@ class RemoteFile:
             size += len(block)
             sums.append(zlib.crc32(block))
         return replace(file, size=size, sums=tuple(sums))
+
+    def start(self) -> None:
+        """Ask for its first blocks, without waiting."""
+        _transfers().start_missing(self, range(1, min(self.blocks, HEAD_START // BLOCK)))
+
+    def signature_parts(self) -> Any:
+        """What a cache knows it by."""
+        return self.name, None if self.version else (self.whole, self.sums or self.reading * (self.whole is None))
 
     def opened(self) -> AbstractContextManager["OpenRemote"]:
         return nullcontext(OpenRemote(self))
@@ -150,7 +160,7 @@ class RemoteFile:
     def _download(self, block: int) -> bytes:
         url = self.path
         if self.sums is None:
-            download = Download(url.store, url.address, block * BLOCK, (block + 1) * BLOCK)
+            download = Download(url.store, url.address, block * BLOCK, min((block + 1) * BLOCK, self.size))
             if (download.reply.size, download.reply.version) != (self.size, self.version):
                 raise changed(url.address)
             return b"".join(download)
@@ -166,14 +176,6 @@ class RemoteFile:
                 _trim(paused, _PAUSED_DOWNLOADS)
                 return data
         raise changed(url.address)
-
-
-def described(url: Url, attempts: int | None = None) -> Url:
-    """With its present size and version. Not by HEAD, for which a signed URL is not valid."""
-    download = Download(url.store or store_of(url.address), url.address, 0, 1, attempts)
-    if download.reply.size is not None:
-        list(download)  # So that the connection can be used again.
-    return Url.of(url, size=download.reply.size, version=download.reply.version)
 
 
 def _in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -212,6 +214,11 @@ class _Transfers:
                     del self.blocks[key]
             return future
 
+    def start_missing(self, file: RemoteFile, blocks: range) -> None:
+        for block in blocks if file.sums is None else ():
+            if not self.begun(file, block):
+                self.start(file, block)
+
     def begun(self, file: RemoteFile, block: int) -> bool:
         return (file.reading, block) in self.blocks or file._has(block)
 
@@ -249,7 +256,7 @@ class OpenRemote:
         file, transfers, block = self._file, _transfers(), offset // BLOCK
         page = None if (file.reading, block) in transfers.blocks else file.page(offset // _PAGE)
         future = transfers.start(file, block) if page is None else None
-        if block != self._block and file.sums is None:
+        if block != self._block:
             self._block = block
             self._read_ahead(block, (stop - 1) // BLOCK)
         if future:
@@ -267,6 +274,4 @@ class OpenRemote:
             goal = min(goal, last)
         elif not block:
             goal = min(goal, max(last, 2))
-        for following in range(block + 1, goal + 1):
-            if not transfers.begun(file, following):
-                transfers.start(file, following)
+        transfers.start_missing(file, range(block + 1, goal + 1))

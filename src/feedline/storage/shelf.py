@@ -57,13 +57,13 @@ class Shelf:
     def __init__(self, descriptor: int, path: str) -> None:
         self._descriptor, self._path = descriptor, path
         weakref.finalize(self, os.close, descriptor).atexit = False
-        magic, self._identity, self.bound = _HEADER.unpack(self._read(0, _HEADER.size).data)
+        magic, self.identity, self.bound = _HEADER.unpack(self._read(0, _HEADER.size).data)
         if magic != _MAGIC:
             raise FileExistsError(f"{path} is not a feedline cache: move it away, or choose another folder")
         self._chains = min(self.bound // _BYTES_A_CHAIN, _MOST_CHAINS)
         self._start = _TABLE + self._chains * _NUMBER.size
         self.length = self.bound - self._start
-        _open.setdefault(self._identity, self)
+        _open.setdefault(self.identity, self)
 
     @classmethod
     def in_folder(cls, folder: str, bound: int | None) -> "Shelf":
@@ -91,7 +91,7 @@ class Shelf:
         return cls(descriptor, f"/proc/{os.getpid()}/fd/{descriptor}")
 
     def __reduce__(self) -> Any:
-        return _found, (self._identity, self._path, self.bound)
+        return _found, (self.identity, self._path, self.bound)
 
     def head(self) -> int:
         """The place of the next record."""
@@ -200,6 +200,6 @@ def _found(identity: bytes, path: str, bound: int) -> Shelf:
 def _adopted(identity: bytes, path: str, bound: int) -> Shelf:
     """Another process's shelf or, if that is out of reach, one of this process's own."""
     with suppress(OSError):
-        if (shelf := Shelf._at(path))._identity == identity:
+        if (shelf := Shelf._at(path)).identity == identity:
             return shelf
     return Shelf.nameless(bound, in_memory=False)

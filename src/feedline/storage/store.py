@@ -21,6 +21,9 @@ ATTEMPTS = 8
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
 """In seconds. Each pause is about twice the last, or what the server asks for."""
 
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+
+_OF_THE_CALLER = ("headers", "auth", "cookies", "key", "secret", "token", "password", "timeout")
 _jitter = random.SystemRandom()  # The global generator belongs to the user's augmentations.
 
 
@@ -44,13 +47,16 @@ class Store(ABC):
     def get(self, url: str, start: int, stop: int) -> Reply:
         """One attempt. `stop` may lie past the end."""
 
-    def listing(self, url: str, recursive: bool) -> list[Url]:
-        """The objects in a folder, in any order, with their sizes and versions. One attempt."""
-        raise ValueError(f"{redacted(url)} cannot be listed: name its files, or give a range such as {{00..15}}")
+    def listing(self, prefix: str, recursive: bool) -> list[Url]:
+        """The objects whose URLs begin with `prefix`, in any order, with their sizes and versions."""
+        raise ValueError(f"{redacted(prefix)} cannot be listed: name its files, or give a range such as {{00..15}}")
 
     def place(self) -> Any:
         """Whatever else decides which object a URL names. Only for digests."""
-        return sorted(self.options.items())
+        return repr([(name, value) for name, value in sorted(self.options.items()) if name not in _OF_THE_CALLER])
+
+    def signature_parts(self) -> Any:
+        return type(self), self.place()
 
     def pause_after(self, error: Exception) -> float | None:
         """The least wait before another attempt, or None if that would fail too."""

@@ -5,8 +5,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from feedline.core.credentials import redacted
+from feedline.storage.signature import Unknowable
 
 _URL = re.compile(r"(?:\w+::)*[a-zA-Z][\w+.-]+://")
+_CHAIN = re.compile(r"::(?:[\w+.-]+:[:/]|[./])")
 _SIGNED = re.compile(r"(?:^|&)(?:x-amz-|x-goog-)?sig(?:nature)?=", re.IGNORECASE)
 _OF_A_SIGNATURE = re.compile(
     r"(?:x-amz-.*|x-goog-.*|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
@@ -21,6 +23,16 @@ def is_url(value: Any) -> bool:
 
 def is_http(url: str) -> bool:
     return url[:8].lower().startswith(("http://", "https://"))
+
+
+def unchained(url: str) -> tuple[str, str]:
+    """The part that names the file, and the part that names what holds it.
+
+    >>> unchained("zip://a.txt::s3://bucket/b.zip")
+    ('zip://a.txt', '::s3://bucket/b.zip')
+    """
+    chain = _CHAIN.search(url, url.find("://"))
+    return (url[: chain.start()], url[chain.start() :]) if chain else (url, "")
 
 
 def identity(url: str) -> str:
@@ -58,6 +70,15 @@ class Url(str):
         made = cls(url if text is None else text)
         vars(made).update(vars(url) if isinstance(url, Url) else {"address": url}, **known)
         return made
+
+    def signature_parts(self) -> Any:
+        """What a cache knows it by."""
+        if self.file is None and not self.version:
+            raise Unknowable("Its server gives no version")
+        if self.file is not None and not self.file.version:
+            return self.file
+        known = self.file or self
+        return identity(self.address).encode(), self.store and self.store.place(), known.size, known.version.encode()
 
     def hidden(self) -> "Url":
         """One that reads the same object, and is safe to show."""

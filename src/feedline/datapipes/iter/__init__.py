@@ -35,12 +35,27 @@ from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
+from feedline.ops.remote import (
+    AISFileLister,
+    AISFileLoader,
+    FSSpecFileLister,
+    FSSpecFileOpener,
+    FSSpecSaver,
+    HuggingFaceHubReader,
+    IoPathFileLister,
+    IoPathFileOpener,
+    IoPathSaver,
+    S3FileLister,
+    S3FileLoader,
+)
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
+    "AISFileLister",
+    "AISFileLoader",
     "BatchAsyncMapper",
     "BatchMapper",
     "Batcher",
@@ -57,6 +72,9 @@ __all__ = [
     "EndOnDiskCacheHolder",
     "Enumerator",
     "Extractor",
+    "FSSpecFileLister",
+    "FSSpecFileOpener",
+    "FSSpecSaver",
     "FileLister",
     "FileOpener",
     "Filter",
@@ -68,9 +86,13 @@ __all__ = [
     "HashChecker",
     "Header",
     "HttpReader",
+    "HuggingFaceHubReader",
     "InBatchShuffler",
     "InMemoryCacheHolder",
     "IndexAdder",
+    "IoPathFileLister",
+    "IoPathFileOpener",
+    "IoPathSaver",
     "IterDataPipe",
     "IterKeyZipper",
     "IterableWrapper",
@@ -94,6 +116,8 @@ __all__ = [
     "RoundRobinDemultiplexer",
     "RoutedDecoder",
     "Rows2Columnar",
+    "S3FileLister",
+    "S3FileLoader",
     "SampleMultiplexer",
     "Sampler",
     "Saver",
