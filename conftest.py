@@ -2,12 +2,19 @@
 
 import io
 import lzma
+import os
 import tarfile
 import zipfile
 
 import pytest
 
 import feedline
+
+# No test may find real credentials, or reach a real service.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, HF_HUB_OFFLINE="1")
 
 _FILES = {
     "notes.txt": b"one\ntwo\n",

@@ -2,12 +2,15 @@
 
 import gzip
 import hashlib
+import json
 import re
 import threading
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+import msgspec
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -122,3 +125,27 @@ class Drive(Handler):
 
     def page(self, title, body="", headers=()):
         self.send(200, f"<html><head><title>{title}</title></head><body>{body}</body></html>".encode(), headers)
+
+
+class AiStore(Handler):
+    """An AIStore cluster's `/v1` API: listings come in pages, and the gateway redirects each read to a target."""
+
+    def answer(self):
+        kind, _, name = self.name.removeprefix("v1/").partition("/")
+        if kind == "objects" and "target" not in self.query:
+            return self.send(307, headers={"Location": f"{self.path}&target=1"})
+        if kind == "objects":
+            return self.send_file(name, {"ais-version": "1"})
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["value"]
+        keys = sorted(key.partition("/")[2] for key in self.server.files if key.startswith(f"{name}/{asked['prefix']}"))
+        left = [key for key in keys if key > asked["continuation_token"]]
+        entries = [{"n": key, "s": len(self.server.files[f"{name}/{key}"]), "v": "1"} for key in left[:2]]
+        page = {"UUID": "u", "ContinuationToken": left[1] if left[2:] else "", "Flags": 0, "Entries": entries}
+        return self.send(200, msgspec.msgpack.encode(page), {"Content-Type": "application/msgpack"})
+
+
+class Bucket(Handler):
+    """S3's reads, for faults that a real S3 server cannot be made to have."""
+
+    def send(self, status, body=b"", headers=(), cut=None):
+        super().send(status, body if status < 400 else b"<Error><Code>Failed</Code></Error>", headers, cut)

@@ -169,11 +169,15 @@ def filtered_dataloader(data):
     ).__iter__
 
 
+def channels_last(sample):
+    return {**sample, "image": sample["image"].permute(1, 2, 0).contiguous()}
+
+
 def augmented(sample):
-    """A random resized crop and a flip. torchvision's transforms give the same, at twice the cost for one image."""
-    top, left, height, width = random_box(*sample["image"].shape[1:])
-    crop = sample["image"][None, :, top : top + height, left : left + width]
-    image = torch.nn.functional.interpolate(crop, (224, 224), mode="bilinear", antialias=True)[0]
+    """A random resized crop and a flip. torch resizes channels-last bytes three times as fast as others."""
+    top, left, height, width = random_box(*sample["image"].shape[:2])
+    crop = sample["image"][top : top + height, left : left + width].unsqueeze(0).permute(0, 3, 1, 2)
+    image = torch.nn.functional.interpolate(crop, (224, 224), mode="bilinear", antialias=True)[0].contiguous()
     return {**sample, "image": image.flip(2) if fl.rng().random() < 0.5 else image}
 
 
@@ -181,7 +185,7 @@ def augmented(sample):
 @enter(CACHED, "feedline, on disk", "simplejpeg", folder=ROOT / "cache")
 def cached_pipe(data, folder=None):
     """The first epoch decodes, and keeps each image with its shorter side at 256."""
-    kept = fl.image_folder(data.root).decode_image("image", size=(256, 341)).cache(folder, 2 << 30)
+    kept = fl.image_folder(data.root).decode_image("image", size=(256, 341)).map(channels_last).cache(folder, 2 << 30)
     return fl.Loader(kept.shuffle().map(augmented).batch(64).collate()).__iter__
 
 

@@ -156,7 +156,7 @@ class _Results:
                     self._found_random(done - 1)
             if done == self.steady:
                 self.kept.put(key, [data := encode((done, items))])
-                items = decode(data)[1]  # Exactly what a later epoch gets.
+                items = decode(bytearray(data))[1]  # Exactly what a later epoch gets.
         for index in range(done, len(self.stages)):
             items = self._run(index, items)
         return items

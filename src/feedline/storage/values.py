@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import pickle
+import struct
 import sys
 from collections import OrderedDict
 from functools import reduce
@@ -16,6 +17,8 @@ from feedline.core.errors import require
 from feedline.core.pipe import DataChunk
 from feedline.storage.streams import InMemory, StreamWrapper
 
+_ALIGNMENT = 16
+
 
 def _array(dtype: Any, shape: tuple[int, ...], data: Any) -> Any:
     return np.frombuffer(data, np.lib.format.descr_to_dtype(dtype)).reshape(shape)  # It refuses objects.
@@ -25,7 +28,7 @@ def _scalar(array: Any) -> Any:
     return array[()]
 
 
-def _tensor(dtype: str, shape: tuple[int, ...], order: list[int], data: bytearray) -> torch.Tensor:
+def _tensor(dtype: str, shape: tuple[int, ...], order: list[int], data: memoryview) -> torch.Tensor:
     kind = getattr(torch, dtype)
     tensor = (torch.frombuffer(data, dtype=kind) if data else torch.empty(0, dtype=kind, device="cpu")).view(shape)
     return tensor.permute(order) if order else tensor
@@ -67,10 +70,10 @@ class _Pickler(pickle.Pickler):
             order = [] if value.is_contiguous() else sorted(range(value.ndim), key=value.stride, reverse=True)
             dense = (value.permute(order) if order else value).resolve_conj().resolve_neg()
             flat = dense.contiguous().as_strided((dense.numel(),), (1,))
-            data, dtype = bytearray(flat.view(torch.uint8).numpy().data), str(value.dtype).removeprefix("torch.")
+            data, dtype = pickle.PickleBuffer(flat.view(torch.uint8).numpy()), str(value.dtype).removeprefix("torch.")
             return _tensor, (dtype, tuple(dense.shape), np.argsort(order).tolist(), data)
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return _array, (np.lib.format.dtype_to_descr(value.dtype), value.shape, bytearray(value.tobytes()))
+            return _array, (np.lib.format.dtype_to_descr(value.dtype), value.shape, pickle.PickleBuffer(bytearray(value.tobytes())))
         if any(value is maker for maker in _MAKERS):
             return NotImplemented
         if kind is DataChunk:
@@ -107,9 +110,19 @@ class _Unpickler(pickle.Unpickler):
 
 
 def encode(value: Any) -> bytes:
-    _Pickler(file := io.BytesIO(), 5).dump(value)
-    return file.getvalue()
+    """The count and sizes of the parts, then the pickle, then its arrays' memory. Each part is aligned."""
+    buffers: list[pickle.PickleBuffer] = []
+    _Pickler(file := io.BytesIO(), 5, buffer_callback=buffers.append).dump(value)
+    parts = [file.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    table = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
+    return b"".join(piece for part in (table, *parts) for piece in (part, bytes(-len(part) % _ALIGNMENT)))
 
 
 def decode(data: Any) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+    """Its arrays are views of `data`, which must be writable."""
+    memory, (count,) = memoryview(data), struct.unpack_from("<Q", data)
+    parts, start = [], 0
+    for size in (8 * (count + 1), *struct.unpack_from(f"<{count}Q", data, 8)):
+        parts.append(memory[start : start + size])
+        start += size + -size % _ALIGNMENT
+    return _Unpickler(io.BytesIO(parts[1]), buffers=parts[2:]).load()
