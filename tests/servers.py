@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
@@ -149,3 +150,14 @@ class Bucket(Handler):
 
     def send(self, status, body=b"", headers=(), cut=None):
         super().send(status, body if status < 400 else b"<Error><Code>Failed</Code></Error>", headers, cut)
+
+
+def check_conformance(make, sized):
+    """The suite that every operator passes, for one that needs a server of its own."""
+    import test_conformance as suite
+
+    case = SimpleNamespace(make=make, sized=sized)
+    suite.test_same_output_for_any_worker_count(case, "auto")
+    suite.test_exact_resume_at_every_position(case)
+    suite.test_len(case)
+    suite.test_pickling_mid_iteration(case)

@@ -9,6 +9,7 @@ import random
 import resource
 import signal
 import struct
+import subprocess
 import sys
 import time
 from collections import namedtuple
@@ -55,10 +56,14 @@ def test_workers_share_results_in_any_order(folder):
 
 
 def test_another_program_finds_them(tmp_path):
-    def pipe():
-        return fl.source(range(9)).map(stamped).cache(tmp_path)
-
-    assert run(pipe()) == run(pipe(), workers=1, start_method="spawn")
+    program = """
+import time, feedline as fl
+words = {"a", "b", "c"}
+items = list(fl.source(range(9)).map(lambda n: (n in words, time.perf_counter_ns())).cache(folder))
+"""
+    exec(program, names := {"__name__": "__main__", "folder": tmp_path})
+    printed = subprocess.check_output([sys.executable, "-c", f"folder = {str(tmp_path)!r}{program}print(items)"])
+    assert printed.decode().strip() == str(names["items"])
 
 
 def sometimes_random(number):
@@ -90,7 +95,17 @@ def test_batches_and_states_are_those_of_the_pipeline_without_it(seed, tmp_path)
     assert epoch(resumed) == batches[1:]
 
 
-@pytest.mark.parametrize("draw", [random.random, np.random.rand, np.random.default_rng().random, lambda: torch.rand(())])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        random.random,
+        np.random.rand,
+        np.random.default_rng().random,
+        lambda: torch.rand(()),
+        lambda: np.random.default_rng().random(),
+        lambda: fl.rng().random(),
+    ],
+)
 def test_augmentation_is_never_frozen(draw):
     pipe = fl.source(range(9)).map(stamped).map(lambda item: (item, float(draw()))).cache()
     with pytest.warns(UserWarning, match="draws random numbers"), fl.Loader(pipe, workers=0) as loader:
@@ -268,7 +283,15 @@ def test_values_come_back_as_they_were():
         {"a": [1, 2.5, None, True, "é", b"x", {3}], (1, 2): Point(1, [2])},
         *(torch.arange(24).view(2, 3, 4).permute(2, 0, 1), torch.arange(9)[::2], torch.tensor(True), torch.empty(0, 3)),
         *(torch.ones(2, dtype=torch.bfloat16), np.arange(6).reshape(2, 3).T, np.zeros(2, "i2,S3"), np.empty((0, 2))),
-        *(np.float32(1.5), np.str_("a"), Box(2), fl.DataChunk([1]), Path("a"), 1j, tv_tensors.Image(torch.ones(1, 2, 2))),
+        *(
+            np.float32(1.5),
+            np.str_("a"),
+            Box(2),
+            fl.DataChunk([1]),
+            Path("a"),
+            1j,
+            tv_tensors.Image(torch.ones(1, 2, 2)),
+        ),
     ]
     copies = decode(bytearray(encode(values)))
     assert (plain(copies), list(map(type, copies))) == (plain(values), list(map(type, values)))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from datapipe_cases import DATAPIPE_CASES, SIZED, UNSIZED, write_files
+from servers import serving
 from support import (
     Squares,
     StatefulStream,
@@ -39,8 +40,22 @@ def is_odd(number):
     return number % 2 == 1
 
 
-TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned"}
-"""A part of other operators that is made while planning, and those that need a GPU."""
+def fetched(data):
+    urls = fl.files(data.url + "/shard-00{0,2}.tar")
+    by_fsspec = fl.source([f"file://{data.folder}/class0"]).list_files_by_fsspec().open_files_by_fsspec("rb")
+    by_iopath = fl.source([f"{data.folder}/class1"]).list_files_by_iopath().open_files_by_iopath("rb")
+    pairs = urls.read_from_http().concat(urls.read_from_remote(skip_on_error=True), by_fsspec, by_iopath)
+    return pairs.read_from_stream().map(lambda pair: len(pair[1]))
+
+
+def saved(data):
+    pairs = numbers(3).map(lambda number: (f"{data.folder.parent}/saved/{number}", "text"))
+    return pairs.save_by_fsspec().concat(pairs.save_by_iopath())
+
+
+ON_THEIR_OWN_SERVERS = {"GDriveReader", "S3FileLister", "S3FileLoader", "AISFileLister", "AISFileLoader"}
+TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies", *ON_THEIR_OWN_SERVERS}
+"""Those that are made while planning or by a DataLoader2, and those that need a GPU or ranks."""
 CASES = {
     **DATAPIPE_CASES,
     "source of a list": (SIZED, lambda data: fl.source(list("abcdefg"))),
@@ -75,6 +90,10 @@ CASES = {
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
+    "remote shards": (UNSIZED, lambda data: fl.files(data.url + "/shard-00{0..3}.tar").read_webdataset().shuffle()),
+    "remote pipes": (UNSIZED, fetched),
+    "remote savers": (SIZED, saved),
+    "cache": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8).cache().shuffle().batch(2)),
 }
 
 
@@ -86,7 +105,9 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"))
+    with serving() as server:
+        server.files = {path.name: path.read_bytes() for path in (root / "shards").iterdir()}
+        yield SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), url=server.url)
 
 
 @pytest.fixture(params=CASES)

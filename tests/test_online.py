@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 import requests
-from servers import Drive, serving
+from servers import Drive, check_conformance, serving
 
 import feedline as fl
 from feedline.datapipes.iter import GDriveReader, HttpReader, IterableWrapper, OnlineReader
@@ -147,3 +147,7 @@ def test_the_online_reader_goes_by_the_host(drive):
     assert download("http://drive.google.com/uc?id=small", OnlineReader, proxies=proxies)[0] == "small.bin"
     other = "http://drive.google.com.example/uc?id=small"
     assert download(other, OnlineReader, proxies=proxies)[0] == other
+
+
+def test_drive_conforms(drive):
+    check_conformance(GDriveReader([f"{drive.url}/uc?id=small"] * 2).read_from_stream, sized=False)

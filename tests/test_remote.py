@@ -103,6 +103,14 @@ def test_only_what_is_read_is_downloaded(server):
     assert len(server.log) == 4
 
 
+def test_each_rank_downloads_only_its_share(server):
+    files = fl.files([server.add(f"{n:02}", b"%d" % n) for n in range(40)])
+    server.log.clear()
+    pipe = contents(files.shuffle()).batch(4)
+    shares = [list(fl.Loader(pipe, seed=0, workers=0, rank=rank, world_size=2)) for rank in (0, 1)]
+    assert len({data for share in shares for batch in share for data in batch}) == len(server.log) == 40
+
+
 def test_a_failure_comes_in_its_place(server):
     items = iter(contents(fl.source([server.add("a", b"1"), f"{server.url}/gone", server.add("b", b"2")])))
     assert next(items) == b"1"

@@ -6,8 +6,8 @@ import pickle
 from pathlib import Path
 
 import pytest
-from iopath.common.file_io import NativePathHandler
-from servers import AiStore, serving
+from iopath.common.file_io import PathHandler
+from servers import AiStore, check_conformance, serving
 
 import feedline as fl
 from feedline.datapipes.iter import FSSpecFileLister, HuggingFaceHubReader, IoPathFileLister, IterableWrapper
@@ -22,7 +22,9 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(("lister", "scheme"), [(FSSpecFileLister, ""), (FSSpecFileLister, "file://"), (IoPathFileLister, "")])
+@pytest.mark.parametrize(
+    ("lister", "scheme"), [(FSSpecFileLister, ""), (FSSpecFileLister, "file://"), (IoPathFileLister, "")]
+)
 def test_listers_give_sorted_files_and_match_base_names(folder, lister, scheme):
     root = f"{scheme}{folder}"
     assert list(lister(root)) == [f"{root}/{name}" for name in ("a.txt", "b.csv", "c.txt")]
@@ -54,6 +56,14 @@ def test_savers_replace_a_file_whole_and_leave_nothing_else(tmp_path, via):
     assert (os.listdir(tmp_path / "new"), (tmp_path / "new" / "a").read_text()) == (["a"], "newer")
 
 
+@pytest.mark.parametrize("ranges", [True, False])
+def test_fsspec_reads_http_with_its_own_options(server, ranges):
+    server.ranges, data = ranges, os.urandom(BLOCK + 9)
+    pairs = IterableWrapper([server.add("a", data)]).open_files_by_fsspec("rb", headers={"X-Key": "k"})
+    assert [stream.read() for _, stream in pairs] == [data]
+    assert server.requests[-1].headers["X-Key"] == "k"
+
+
 def test_fsspec_takes_options_for_opening(tmp_path):
     options = {"kwargs_for_open": {"compression": "gzip"}}
     saved = IterableWrapper([(f"{tmp_path}/a.gz", b"data")]).save_by_fsspec("wb", **options)
@@ -62,12 +72,21 @@ def test_fsspec_takes_options_for_opening(tmp_path):
 
 
 def test_iopath_takes_handlers(folder):
-    class Handler(NativePathHandler):
+    class Handler(PathHandler):
         def _get_supported_prefixes(self):
             return ["mine://"]
 
-        def _get_path_with_cwd(self, path):
-            return str(Path(folder, path.removeprefix("mine://")))
+        def _open(self, path, mode, buffering, **options):
+            return self.real(path).open(mode)
+
+        def _isfile(self, path, **options):
+            return self.real(path).is_file()
+
+        def _ls(self, path, **options):
+            return os.listdir(self.real(path))
+
+        def real(self, path):
+            return Path(folder, path.removeprefix("mine://"))
 
     saver = IterableWrapper([("mine://a-folder/new.txt", "new")]).save_by_iopath()
     saver.register_handler(Handler())
@@ -82,7 +101,8 @@ def test_aistore():
         cluster.files, cluster.faults["b/x/2"] = {**objects, "b/y": b"other"}, ["drop"]
         pairs = IterableWrapper(["ais://b/x"]).list_files_by_ais(cluster.url).load_files_by_ais(cluster.url)
         expected = [(f"ais://{name}", data) for name, data in objects.items()]
-        assert list(pairs.read_from_stream()) == list(fl.Loader(pairs.read_from_stream(), workers=2)) == expected
+        assert list(pairs.read_from_stream()) == expected
+        check_conformance(pairs.read_from_stream, sized=False)
 
 
 def test_hugging_face_datasets_stream_and_resume(tmp_path):

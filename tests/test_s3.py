@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
-from servers import Bucket, serving
+from servers import Bucket, check_conformance, serving
 from support import epoch, epoch_with_states, run, write_shards
 
 import feedline as fl
@@ -125,7 +125,7 @@ def test_torchdatas_pipes(s3):
     listed = IterableWrapper([f"{s3.url}/pip"]).list_files_by_s3(masks="a.*", request_timeout_ms=9000)
     pairs = listed.load_files_by_s3(region="us-east-1").read_from_stream()
     assert list(pairs) == [(a, b"1"), (deep, b"3")]
-    assert run(pairs, workers=2) == run(pairs)
+    check_conformance(lambda: pairs, sized=False)
     with pytest.raises(FileNotFoundError):
         list(IterableWrapper([f"{s3.url}/none"]).load_files_by_s3())
 

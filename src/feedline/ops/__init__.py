@@ -26,6 +26,7 @@ from feedline.ops import (
     shuffling,
     sources,
     splitting,
+    syncing,
     wrapping,
 )
 
@@ -55,5 +56,6 @@ __all__ = [
     "shuffling",
     "sources",
     "splitting",
+    "syncing",
     "wrapping",
 ]

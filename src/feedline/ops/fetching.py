@@ -11,7 +11,6 @@ from typing import Any
 
 from feedline.core.block import Block, State, as_values, join
 from feedline.core.cursor import BlockCursor, Cursor, ItemCursor
-from feedline.plan.context import Book
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.planner import Plan
 from feedline.storage.process import in_background
@@ -27,7 +26,6 @@ _MOST_FILES, _MOST_BYTES = 256, 32 << 20
 class Fetching:
     """How one stream of URLs is read. A `.cache()` further on fills in the last two."""
 
-    book: Book
     store_of: Callable[[str], Store] | None = None
     kept: Keeping | None = None
     has_result: Callable[[Url], bool] | None = None
@@ -40,23 +38,20 @@ class Fetching:
         return Url.of(url, **{name: value for name, value in known.items() if value})
 
 
-def of_urls(plan: Plan, store: Callable[[str], Store] | None = None) -> Plan:
+def of_urls(plan: Plan, fetching: Fetching | None = None) -> Plan:
     """The plan whose items may be URLs, which are fetched ahead if anything reads them."""
     spool()  # Workers that are forked later will share it.
-    plan.context.book.remote.append(fetching := Fetching(plan.context.book, store))
+    plan.context.book.remote.append(fetching := fetching or Fetching())
     return plan._replace(ahead=fetching)
 
 
 def opening(plan: Plan, store: Callable[[str], Store] | None = None) -> Plan:
     """The plan on which to put a stage that opens its items. Stages that choose or rewrite URLs run first."""
     plan.context.book.reads_files = True
-    if store and not plan.ahead:
-        plan = of_urls(plan)
-    if not isinstance(fetching := plan.ahead, Fetching):
+    if not store and not plan.ahead:
         return plan
-    fetching.store_of = store
-    named = plan._replace(ahead=None)
-    return (named.computed() if plan.stages else named)._replace(ahead=fetching, opens=True)
+    plan = plan.computed() if plan.stages else plan
+    return of_urls(plan, Fetching(store, getattr(plan.ahead, "kept", None)))._replace(opens=True)
 
 
 class _Pass:
@@ -120,8 +115,6 @@ class _Ahead(Node):
 
     def open(self, run: Run, state: State) -> Cursor:
         upstream, fetching = self.upstream.open(run, state), self.fetching
-        if not fetching.book.reads_files:
-            return upstream
         if self.in_order:
             return ItemCursor(map(partial(_each_url, fetching.marked, self.nested), upstream), upstream.origin)
         return BlockCursor(self._blocks(upstream), state)

@@ -9,7 +9,7 @@ from typing import Any
 
 from feedline.core.pipe import T_co, addition
 from feedline.core.seeds import generator_states
-from feedline.ops.fetching import Fetching
+from feedline.ops.fetching import of_urls
 from feedline.plan.builtin import Builtin, plan_of, size_of
 from feedline.plan.context import Context
 from feedline.plan.failure import Relabelled
@@ -67,10 +67,12 @@ class Cache(Builtin[T_co]):
         first = max((index + 1 for index, stage in enumerate(plan.stages) if stage.unbounded or stage.reads), default=0)
         stop = max((index + 1 for index, stage in enumerate(plan.stages) if not stage.light), default=0)
         stages = plan.stages[first:stop]
+        if book.remote[known:] and not plan.ahead and not plan.stages:  # Several streams of URLs may have been joined.
+            plan = of_urls(plan)
         results = _Results.of(stages) if stages else None
         kept = self._keeping(results.signature if results else b"")
         for fetching in book.remote[known:]:
-            if results and not first and plan.opens and fetching is plan.ahead and isinstance(fetching, Fetching):
+            if results and not first and plan.opens and fetching is plan.ahead:
                 fetching.has_result = results.has
             fetching.kept = fetching.kept or (None if fetching.has_result else kept)
         if results is None:

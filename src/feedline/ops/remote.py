@@ -23,7 +23,7 @@ from feedline.storage.listing import Pattern, list_folder, matcher
 from feedline.storage.remote import RemoteFile
 from feedline.storage.store import Store
 from feedline.storage.streams import Reopenable, StreamWrapper, open_path, read_all
-from feedline.storage.urls import Url, is_http, is_url, unchained
+from feedline.storage.urls import Url, is_url, unchained
 
 Masks = str | Sequence[str]
 
@@ -35,7 +35,7 @@ class _Lister(FileLister):
         raise NotImplementedError
 
     def _stage(self) -> Stage:
-        return self._reading(partial(_listed, self._alone(), matcher(self.masks)), self.masks)
+        return self._reading(partial(_listed, self._alone(), matcher(self.masks)), self.masks)._replace(lists=True)
 
     def _alone(self) -> "_Lister":
         """A copy without its input, to send to workers."""
@@ -130,9 +130,8 @@ class FSSpecFileOpener(Each[Pair]):
 
     def _input(self, context: Context) -> Plan:
         plan = super()._input(context)
-        if _only_reads(self.mode, self.kwargs_for_open):
-            return opening(plan, partial(_fsspec_store, self.kwargs_for_connection))
-        return plan._replace(ahead=None)
+        ours = plan.ahead and _only_reads(self.mode, self.kwargs_for_open)
+        return opening(plan, partial(_fsspec_store, self.kwargs_for_connection)) if ours else plan
 
     def _stage(self) -> Stage:
         fn = partial(_open_by_fsspec, self.mode, self.kwargs_for_open, self.kwargs_for_connection)
@@ -144,8 +143,8 @@ def _only_reads(mode: str, for_open: dict[str, Any]) -> bool:
 
 
 def _open_by_fsspec(mode: str, for_open: dict[str, Any], options: dict[str, Any], url: str) -> Pair:
-    if _only_reads(mode, for_open) and not is_http(url := os.fspath(url)):
-        if is_url(url):
+    if _only_reads(mode, for_open):
+        if is_url(url := os.fspath(url)):
             return _load(_fsspec_store(options, url), url, mode, **for_open)
         return url, open_path(os.path.expanduser(url), mode, **for_open)
     return str(url), _stream(partial(_by_fsspec, "open", options, str(url), mode, **for_open), mode)
@@ -245,9 +244,6 @@ class IoPathFileOpener(_WithIoPath, Each[Pair]):
         super().__init__(source_datapipe)
         self.mode = mode
         self._manage(pathmgr, handler)
-
-    def _input(self, context: Context) -> Plan:
-        return super()._input(context)._replace(ahead=None)
 
     def _stage(self) -> Stage:
         fn = partial(_open_by_iopath, self.pathmgr, self.mode)

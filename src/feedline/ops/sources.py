@@ -91,7 +91,7 @@ def _copied(items: Any, memo: dict[int, Any]) -> list[Any]:
 class Source(Seeded, Builtin[T_co]):
     """Its `set_seed` only lets torch's DataLoader give every worker and rank the same seed."""
 
-    _data_attributes = ("data",)
+    _local, _data_attributes = True, ("data",)
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -119,7 +119,8 @@ def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
     context.book.sources.append(partial(_fingerprint, data))
     stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
     mutable = type(data) in (list, tuple)
-    plan = Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
+    node = Indexed(data, namer, copies=copies and mutable)
+    plan = Plan(node, context, stages, immutable_items=not mutable, share=context.share)
     remote = data.remote if isinstance(data, Paths) else mutable and any(map(is_url, data[:1]))
     return of_urls(plan) if remote else plan
 

@@ -25,6 +25,8 @@ class Book:
     reads_files: bool = False
     remote: list[Any] = field(default_factory=list)
     """How each stream of URLs is fetched."""
+    has_lanes: bool = False
+    """Ranks can each compute a part of what comes before the last stages."""
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
     plans: dict[Any, Any] = field(default_factory=dict)
@@ -62,10 +64,17 @@ class Context(NamedTuple):
     in_order: bool = False
     """A torchdata program's functions are called in the order that it wrote them, as they may be impure."""
     share: Share | None = None
-    """What this copy of the pipeline must keep, if no sharding filter does it."""
+    """What this copy of the pipeline must keep, if no sharding filter does it. Under a loader, the run says which."""
+    shares_files: bool = False
+    """Whole files may be dealt to the ranks, though their items may not."""
     agreed: Shuffling | None = None
     """Every copy computes these items before it takes its share, so all must draw the same random numbers."""
     frozen: Frozen | None = None
+
+    @property
+    def lazy(self) -> bool:
+        """One process iterates the whole pipe, with no loader."""
+        return self.plain and self.in_order
 
     def shuffling(self, pipe: Any = None) -> Shuffling:
         """The random numbers for the step just named. In plain iteration, `set_seed` alone decides them."""

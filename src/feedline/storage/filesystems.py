@@ -47,9 +47,12 @@ class Fsspec(Store):
         info = files.info(path)
         if info["type"] == "directory":
             raise IsADirectoryError("It is a folder")
-        if not start and info["size"]:
+        if info["size"] is None:
+            data = files.cat_file(path)
+        elif not start and info["size"]:
             data = files.cat_file(path, 0, min(stop, info["size"]))
-        return Reply(_body([data]), _version(info), info["size"])
+        ranged = len(data) <= stop - start  # An HTTP server may send it all.
+        return Reply(_body([data]), _version(info), info["size"] if ranged else None)
 
     def listing(self, prefix: str, recursive: bool) -> list[Url]:
         head, chained = unchained(prefix)

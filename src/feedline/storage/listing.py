@@ -54,6 +54,10 @@ class Paths(Sequence[str]):
         path = os.fsdecode(self._bytes[self._bounds[place] : self._bounds[place + 1]])
         return Url.of(path, store=self._stores.get(path.partition("://")[0])) if self.remote and is_url(path) else path
 
+    def signature_parts(self) -> list[str]:
+        """What a cache knows it by."""
+        return self[:]
+
     def fingerprint(self) -> str:
         """Names, sizes and a sample of the contents. Copying or moving the whole folder does not change it.
 

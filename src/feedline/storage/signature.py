@@ -12,7 +12,8 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from mmap import mmap
+from types import BuiltinFunctionType, CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from feedline.storage.shelf import NAME
 _LONGEST_PATH = 1024
 _WITHOUT_STATE = ("_thread", "threading", "logging", "multiprocessing", "weakref", "_abc", "_io")
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-_UNSEEDED = {"default_rng", "RandomState", "Random", "SystemRandom", "urandom", "uuid4", "token_bytes", "token_hex"}
+_UNSEEDED = {"urandom", "uuid4", "token_bytes", "token_hex", "SystemRandom"}
+_UNSEEDED_IF_BARE = {"default_rng", "RandomState", "Random"}
+_COMPILED = 1 << 8
 _OF_A_CLASS = (FunctionType, classmethod, staticmethod)
 
 
@@ -102,9 +105,8 @@ class Signature:
             self._add(value.signature_parts())
         elif isinstance(value, set | frozenset):
             self._buffer("set", b"".join(sorted(Signature(part, folders=self._folders).digest for part in value)))
-        elif isinstance(value, np.memmap) and value.filename:
-            self._add(value.filename, str(value.dtype), value.shape, value.strides, value.offset, value[:1].tobytes())
-            self._array(value)
+        elif isinstance(value, np.memmap) and value.filename and value.mode == "r" and isinstance(value.base, mmap):
+            self._add(os.fspath(value.filename), str(value.dtype), value.shape, value.strides, value.offset)
         elif isinstance(value, np.ndarray):
             self._array(value)
         elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
@@ -137,7 +139,7 @@ class Signature:
                 self._modules.setdefault(value, set())
         elif isinstance(value, type):
             self._buffer(f"{value.__qualname__} {_library(value.__module__)}")
-            if not _library(value.__module__):
+            if not _library(value.__module__) and not value.__flags__ & _COMPILED:
                 members = vars(value).items()
                 self._add(value.__bases__, {n: m for n, m in members if n[:2] != "__" or isinstance(m, _OF_A_CLASS)})
         elif isinstance(value, MethodType | classmethod | staticmethod):
@@ -145,6 +147,8 @@ class Signature:
         elif isinstance(value, BuiltinFunctionType):
             self._buffer(f"{value.__qualname__} {_library(value.__module__)}")
             self._add(value.__self__)
+        elif isinstance(value, GetSetDescriptorType):
+            self._buffer(value.__name__)
         elif isinstance(value, partial):
             self._add(value.func, value.args, value.keywords)
         elif isinstance(value, property | cached_property):
@@ -172,6 +176,9 @@ class Signature:
         """The globals that it reads, the modules that it imports, and the environment variables that it names."""
         steps = list(dis.get_instructions(code))
         for index, step in enumerate(steps):
+            if step.opname.startswith("LOAD") and isinstance(step.argval, str) and step.argval in _UNSEEDED_IF_BARE:
+                call = next(later for later in steps[index + 1 :] if later.opname != "PUSH_NULL")
+                self.draws |= call.opname.endswith("CALL") and not call.arg
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 self._add(scope.get(step.argval))
             elif step.opname == "IMPORT_NAME":

@@ -73,7 +73,11 @@ class _Pickler(pickle.Pickler):
             data, dtype = pickle.PickleBuffer(flat.view(torch.uint8).numpy()), str(value.dtype).removeprefix("torch.")
             return _tensor, (dtype, tuple(dense.shape), np.argsort(order).tolist(), data)
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return _array, (np.lib.format.dtype_to_descr(value.dtype), value.shape, pickle.PickleBuffer(bytearray(value.tobytes())))
+            return _array, (
+                np.lib.format.dtype_to_descr(value.dtype),
+                value.shape,
+                pickle.PickleBuffer(bytearray(value.tobytes())),
+            )
         if any(value is maker for maker in _MAKERS):
             return NotImplemented
         if kind is DataChunk:

@@ -51,6 +51,7 @@ from feedline.ops.remote import (
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
+from feedline.ops.syncing import FullSync
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
@@ -81,6 +82,7 @@ __all__ = [
     "FlatMapper",
     "Flattener",
     "Forker",
+    "FullSync",
     "GDriveReader",
     "Grouper",
     "HashChecker",
