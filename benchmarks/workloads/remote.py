@@ -3,6 +3,7 @@
 The link carries 1,389 objects a second, or 1,356 samples of shards. The target is twice the peers, or 90% of that.
 """
 
+import asyncio
 import io
 import os
 import tarfile
@@ -72,11 +73,11 @@ def shards(urls):
     return fl.files(urls).read_webdataset().batch(64)
 
 
-def filesystem(urls, options, **more):
+def filesystem(urls, options):
     import fsspec
 
     tuned = {"config_kwargs": {"max_pool_connections": 64}, "max_concurrency": 1} if options else {}
-    return fsspec.url_to_fs(urls[0], **options, **tuned, **more)[0]
+    return fsspec.url_to_fs(urls[0], **options, **tuned)[0]
 
 
 @enter(HTTP + S3, "fsspec", "s3fs")
@@ -94,12 +95,13 @@ def fsspec_ranges(data):
 def spdl_epoch(urls, options, concurrency, finish):
     from spdl.pipeline import PipelineBuilder
 
+    files = filesystem(urls, options)
+
+    async def download(url):
+        """On fsspec's loop, which keeps its connections from one epoch to the next."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(files._cat_file(url), files.loop))
+
     def epoch():
-        files = filesystem(urls, options, asynchronous=True, skip_instance_cache=True)
-
-        async def download(url):
-            return await files._cat_file(url)
-
         builder = PipelineBuilder().add_source(urls).pipe(download, concurrency=concurrency)
         pipeline = finish(builder).add_sink(4).build(num_threads=CORES)
         with pipeline.auto_stop():

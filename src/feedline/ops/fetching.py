@@ -131,6 +131,8 @@ class _Ahead(Node):
         def finish(_: str) -> Url:
             url = futures.popleft().result()
             sizes.append(min(url.file.size, HEAD_START) if url.file else 1)
+            if url.file and url.file.size > HEAD_START and futures:
+                url.file = replace(url.file, following=futures[0].result().file)
             return url
 
         def first() -> Block:

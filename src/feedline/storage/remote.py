@@ -67,6 +67,9 @@ class RemoteFile:
     reading: bytes = field(default_factory=partial(os.urandom, 8), compare=False, repr=False)
     """Keeps each reading's blocks apart in the spool: without a `.cache()`, nothing old is ever served."""
 
+    following: "RemoteFile | None" = field(default=None, compare=False, repr=False)
+    """The file to be read next, into which reading ahead goes on."""
+
     @classmethod
     def at(cls, url: str, store: Store | None = None, attempts: int | None = None) -> "RemoteFile":
         url = url if isinstance(url, Url) else Url.of(url)
@@ -107,9 +110,9 @@ class RemoteFile:
             sums.append(zlib.crc32(block))
         return replace(file, size=size, sums=tuple(sums))
 
-    def start(self) -> None:
+    def start(self, more: int = 0) -> None:
         """Ask for its first blocks, without waiting."""
-        _transfers().start_missing(self, range(1, min(self.blocks, HEAD_START // BLOCK)))
+        _transfers().start_missing(self, range(1, min(self.blocks, HEAD_START // BLOCK + more)))
 
     def signature_parts(self) -> Any:
         """What a cache knows it by."""
@@ -267,11 +270,9 @@ class OpenRemote:
     def _read_ahead(self, block: int, last: int) -> None:
         """What this read needs and, if the blocks before it were read too, what follows."""
         file, transfers = self._file, _transfers()
-        goal = min(block + _BLOCKS_AHEAD, file.blocks - 1)
-        if last == block and transfers.begun(file, goal):
-            return
-        if block and not transfers.begun(file, block - 1):
-            goal = min(goal, last)
-        elif not block:
-            goal = min(goal, max(last, 2))
-        transfers.start_missing(file, range(block + 1, goal + 1))
+        sequential = block and transfers.begun(file, block - 1)
+        goal = block + _BLOCKS_AHEAD if sequential else min(block + _BLOCKS_AHEAD, last if block else max(last, 2))
+        if last > block or not transfers.begun(file, min(goal, file.blocks - 1)):
+            transfers.start_missing(file, range(block + 1, min(goal + 1, file.blocks)))
+        if sequential and file.following and goal >= file.blocks:
+            file.following.start(goal - file.blocks + 1)
