@@ -186,6 +186,22 @@ def test_a_changed_dataset_or_shard_is_read_again(tmp_path):
             assert run(pipe.cache(tmp_path / "kept"), epochs=2) == run(pipe, epochs=2)
 
 
+@pytest.mark.parametrize("size", [0, 5, BLOCK, 2 * BLOCK + 1])
+def test_files_are_kept_from_a_server_without_ranges(server, size):
+    server.ranges = False
+    pipe = fl.source([server.add("a", b"1" * size)]).read_from_http().cache().read_from_stream()
+    assert list(pipe) == list(pipe) == [(f"{server.url}/a", b"1" * size)]
+    assert server.log.count(("a", f"bytes=0-{BLOCK - 1}")) == 1
+
+
+def test_a_function_of_a_url_follows_its_object(server):
+    pipe = fl.files(server.add("a", b"1")).map(stamped).cache()
+    before = list(pipe)
+    assert list(pipe) == before
+    server.add("a", b"2")
+    assert list(pipe) != before
+
+
 @pytest.mark.parametrize("size", [5, 2 * BLOCK + 1])
 def test_remote_files_are_downloaded_once_for_each_version(server, folder, size):
     pipe = fl.files(server.add("a", b"1" * size)).cache(folder).open_files("b").read_from_stream()

@@ -149,5 +149,10 @@ def test_the_online_reader_goes_by_the_host(drive):
     assert download(other, OnlineReader, proxies=proxies)[0] == other
 
 
+def test_drives_name_survives_a_cache(drive):
+    pipe = fl.source([f"{drive.url}/uc?id=small"]).read_from_gdrive().cache().read_from_stream()
+    assert list(pipe) == list(pipe) == [("small.bin", b"1")]
+
+
 def test_drive_conforms(drive):
     check_conformance(GDriveReader([f"{drive.url}/uc?id=small"] * 2).read_from_stream, sized=False)

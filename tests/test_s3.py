@@ -130,6 +130,13 @@ def test_torchdatas_pipes(s3):
         list(IterableWrapper([f"{s3.url}/none"]).load_files_by_s3())
 
 
+def test_a_key_in_a_url_stays_out_of_the_error(s3):
+    url = f"s3://id:{'very' + 'secret'}@{s3.bucket}/a"
+    with pytest.raises(Exception, match="Invalid bucket name") as raised:
+        fl.files(url)
+    assert "verysecret" not in str(raised.getrepr(style="native"))
+
+
 def test_faults_are_retried_and_keys_stay_out_of_errors(monkeypatch):
     monkeypatch.setattr("feedline.storage.store.FIRST_PAUSE", 0.001)
     with serving(Bucket) as server:

@@ -145,8 +145,9 @@ class _Results:
         return (key := self._key(item)) is not None and key in self.kept.shelf
 
     def __call__(self, item: Any) -> list[Any]:
-        if self.opens and is_url(item) and not (item := Url.of(item)).version and not item.file:
-            item = described(item)
+        if isinstance(item, Url) or (self.opens and is_url(item)):
+            item = Url.of(item)
+            item = item if item.version or item.file else described(item)
         key = self._key(item) if self.steady else None
         record = None if key is None else self.kept.shelf.get(key)
         done, items = (0, [item]) if record is None else decode(record)

@@ -55,8 +55,8 @@ class _Downloader(Each[Pair]):
 
 
 def _download(store_of: Callable[[str], Store], url: str) -> Pair:
-    file = RemoteFile.at(url, store := store_of(url))
-    return str(file.path if isinstance(store, GoogleDrive) else url), open_path(Url.of(url, file=file))
+    file = RemoteFile.at(url, store_of(url))
+    return file.path.filename or str(url), open_path(Url.of(url, file=file))
 
 
 def _or_skipped(download: Callable[[str], Pair], url: str) -> list[Pair]:

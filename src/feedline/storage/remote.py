@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 import zlib
+from array import array
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
@@ -78,28 +79,34 @@ class RemoteFile:
         url = Url.of(url, store=store or url.store or store_of(url.address)).hidden()
         if url.kept and url.size is None and not url.version:  # One byte tells whether the cache is up to date.
             url = described(url, attempts)
-        if url.kept and url.size is not None and url.version:
-            file = cls._new(url, url.size, url.version)
-            if file.size > BLOCK and file._has(0):
-                return replace(file, spool=spool())
-            if file.size <= BLOCK and (data := file._from_shelves(0)) is not None:
-                return replace(file, whole=data)
-        return cls._begin(url, Download(url.store, url.address, 0, BLOCK, attempts))
+        return cls._kept(url) or cls._begin(url, Download(url.store, url.address, 0, BLOCK, attempts))
 
     @classmethod
-    def _new(cls, url: Url, size: int, version: str) -> "RemoteFile":
-        return cls(url, size, version, key_of(identity(url.address), url.store.place(), size, version))
+    def _new(cls, url: Url) -> "RemoteFile":
+        name = key_of(identity(url.address), url.store.place(), url.size, url.version)
+        return cls(url, url.size or 0, url.version, name)
+
+    @classmethod
+    def _kept(cls, url: Url) -> "RemoteFile | None":
+        if not url.kept or not url.version:
+            return None
+        file = cls._new(url)
+        if url.size is None:
+            if (ending := url.kept.shelf.get(file.name)) is None:
+                return None
+            size, *sums = array("Q", ending.tobytes())
+            file = replace(file, size=size, sums=tuple(sums))
+        if file.size > BLOCK:
+            return replace(file, spool=spool()) if file._has(0) else None
+        return None if (data := file._from_shelves(0)) is None else replace(file, whole=data)
 
     @classmethod
     def _begin(cls, url: Url, download: Download) -> "RemoteFile":
         reply, blocks = download.reply, _in_blocks(download)
+        url = Url.of(url, size=reply.size, version=reply.version, filename=reply.name, kept=reply.version and url.kept)
         first = next(blocks, b"")
-        url = Url.of(url, reply.name, kept=url.kept if reply.version and reply.size is not None else None)
-        file = cls._new(url, len(first) if reply.size is None else reply.size, reply.version)
-        if len(first) < BLOCK or reply.size == BLOCK:
-            file._shelve(0, first)
-            return replace(file, whole=first)
-        file = replace(file, spool=spool())
+        whole = len(first) < BLOCK or reply.size == BLOCK
+        file = replace(cls._new(url), whole=first if whole else None, spool=None if whole else spool())
         file._shelve(0, first)
         if reply.size is not None:
             return file
@@ -108,6 +115,8 @@ class RemoteFile:
             file._shelve(len(sums), block)
             size += len(block)
             sums.append(zlib.crc32(block))
+        if url.kept:
+            url.kept.put(file.name, [array("Q", [size, *sums])])
         return replace(file, size=size, sums=tuple(sums))
 
     def start(self, more: int = 0) -> None:

@@ -1,6 +1,7 @@
 """What every kind of remote storage offers, and the retries that make it dependable."""
 
 import random
+import re
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -24,6 +25,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 _OF_THE_CALLER = ("headers", "auth", "cookies", "key", "secret", "token", "password", "timeout")
+_OF_A_URL = re.compile(r"://[^/:]*:([^/]*)@|\?(.*=.*)")
+"""A password or a query, which a client may quote without the rest."""
 _jitter = random.SystemRandom()  # The global generator belongs to the user's augmentations.
 
 
@@ -67,7 +70,7 @@ class Store(ABC):
         least = self.pause_after(error)
         if least is None or failures >= attempts:
             error.add_note(f"On {redacted(url)}" + f", after {failures} attempts" * (failures > 1))
-            raise scrubbed(error, self.options) from None
+            raise scrubbed(error, [self.options, _OF_A_URL.findall(url)]) from None
         time.sleep(min(LONGEST_PAUSE, max(least, FIRST_PAUSE * 2 ** (failures - 1) * _jitter.uniform(0.5, 1.5))))
 
     def retried(self, url: str, call: Callable[[], T]) -> T:

@@ -28,7 +28,7 @@ def described(url: Url, attempts: int | None = None) -> Url:
     download = Download(url.store or store_of(url.address), url.address, 0, 1, attempts)
     if download.reply.size is not None:
         list(download)  # So that the connection can be used again.
-    return Url.of(url, size=download.reply.size, version=download.reply.version)
+    return Url.of(url, size=download.reply.size, version=download.reply.version, filename=download.reply.name)
 
 
 def folder_of(url: str) -> str:

@@ -60,6 +60,8 @@ class Url(str):
     """The `Store` that serves it, if not its scheme's usual one."""
     size: int | None = None
     version: str = ""
+    filename: str | None = None
+    """What the server calls it."""
     kept: Any = None
     """The `Keeping` of the `.cache()` that it went through."""
     file: Any = None
@@ -77,7 +79,7 @@ class Url(str):
             raise Unknowable("Its server gives no version")
         if self.file is not None and not self.file.version:
             return self.file
-        known = self.file or self
+        known = self.file.path if self.file else self
         return identity(self.address).encode(), self.store and self.store.place(), known.size, known.version.encode()
 
     def hidden(self) -> "Url":

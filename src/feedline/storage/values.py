@@ -16,6 +16,7 @@ import torch
 from feedline.core.errors import require
 from feedline.core.pipe import DataChunk
 from feedline.storage.streams import InMemory, StreamWrapper
+from feedline.storage.urls import Url
 
 _ALIGNMENT = 16
 
@@ -58,7 +59,7 @@ def _instance(module: str, name: str, core: Any, fields: dict[str, Any]) -> Any:
     return made
 
 
-_CLASSES = (complex, range, slice, OrderedDict, DataChunk, type(Path()), PurePosixPath, InMemory, torch.Size)
+_CLASSES = (str, complex, range, slice, OrderedDict, DataChunk, type(Path()), PurePosixPath, InMemory, torch.Size)
 _MAKERS = (_array, _scalar, _tensor, _picture, _instance, *_CLASSES)
 _BY_NAME = {(maker.__module__, maker.__name__): maker for maker in _MAKERS}
 
@@ -80,6 +81,8 @@ class _Pickler(pickle.Pickler):
             )
         if any(value is maker for maker in _MAKERS):
             return NotImplemented
+        if kind is Url:
+            return str, (str(value),)
         if kind is DataChunk:
             return DataChunk, (list(value),)
         if kind in _CLASSES:
