@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import time
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import cloudpickle
@@ -47,18 +48,28 @@ if hasattr(os, "register_at_fork"):
 class _Worker:
     process: Any
     channel: Channel
+    number: int
     tasks: deque[tuple[Task, int]] = field(default_factory=deque)
     """In the order that it answers them, each with the number of workers that died running it."""
 
 
 class Processes(Pool):
-    """One channel for each worker: a killed process could die holding a shared queue's lock."""
+    """One channel for each worker: a killed process could die holding a shared queue's lock.
 
-    def __init__(self, jobs: Sequence[Job], start_method: str | None) -> None:
+    Unless `repeatable`, workers hold more than caches, so a death is a `WorkerError` from `collect`. With `by_name`,
+    spawned workers get the jobs through multiprocessing's own pickling, which shares locks and tensors but takes no
+    lambdas.
+    """
+
+    def __init__(
+        self, jobs: Sequence[Job], start_method: str | None, *, repeatable: bool = True, by_name: bool = False
+    ) -> None:
         method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         self._context: Any = multiprocessing.get_context(method)
         self._forks = method == "fork"
         self.start_seconds = 0.03 if self._forks else 2.0
+        self._sends_jobs = not self._forks and not by_name
+        self._repeatable = repeatable
         self._jobs = list(jobs)
         self._workers: list[_Worker] = []
         self._backlog: deque[Task] = deque()
@@ -71,33 +82,34 @@ class Processes(Pool):
     def grow(self, size: int) -> None:
         if len(self._workers) < size:
             self._pickle_jobs()
-            started = [self._start() for _ in range(size - len(self._workers))]
+            vacant = set(range(size)) - {worker.number for worker in self._workers}
+            started = [self._start(number) for number in sorted(vacant)[: size - len(self._workers)]]
             self._workers += started
             for worker in started:
                 self._introduce(worker)
 
     def _pickle_jobs(self) -> None:
-        if not self._forks and not self._pickled_jobs:
+        if self._sends_jobs and not self._pickled_jobs:
             self._pickled_jobs = cloudpickle.dumps(self._jobs)
 
-    def _start(self) -> _Worker:
+    def _start(self, number: int) -> _Worker:
         ours, theirs = self._context.Pipe()
         channel = Channel(ours, self._forks)
         _open_channels.add(channel)
-        args = (theirs, self._jobs, read_offsets()) if self._forks else (theirs, None, {})
+        args = (theirs, None if self._sends_jobs else self._jobs, read_offsets() if self._forks else {}, self._forks)
         process = self._context.Process(target=serve, args=args, name="feedline-worker", daemon=True)
         with theirs:
             process.start()
-        return _Worker(process, channel)
+        return _Worker(process, channel, number)
 
     def _introduce(self, worker: _Worker) -> None:
         with suppress(ConnectionError):  # It is dead already, which `collect` will find.
             worker.channel.offer_memory(worker.process.pid)
-            if not self._forks:
+            if self._sends_jobs:
                 worker.channel.connection.send_bytes(self._pickled_jobs)
 
     def submit(self, task: Task) -> None:
-        if task.follows:
+        if task.follows or task.worker is not None:
             self._send(task, 0)
         else:
             self._backlog.append(task)
@@ -109,8 +121,9 @@ class Processes(Pool):
             self._send(self._backlog.popleft(), 0)
 
     def _send(self, task: Task, deaths: int) -> None:
+        allowed = (worker for worker in self._workers if task.worker in (None, worker.number))
         earlier = task.follows and task.follows.ran_on
-        task.ran_on = worker = min(self._workers, key=lambda worker: (worker is not earlier, len(worker.tasks)))
+        task.ran_on = worker = min(allowed, key=lambda worker: (worker is not earlier, len(worker.tasks)))
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
@@ -124,7 +137,7 @@ class Processes(Pool):
             worker.channel.connection.send_bytes(message)
 
     def collect(self, timeout: float) -> None:
-        ready = wait([worker.channel.connection for worker in self._workers], timeout)
+        ready = _readable([worker.channel.connection for worker in self._workers], timeout)
         for worker in list(self._workers):
             if worker.channel.connection in ready:
                 self._receive(worker)
@@ -140,8 +153,8 @@ class Processes(Pool):
             return
         task, _ = worker.tasks.popleft()
         try:
-            reply, size = worker.channel.unpack(message)
-            task.reply = reply._replace(size=size)
+            (value, raised, seconds), size = worker.channel.unpack(message)
+            task.reply = Reply(value, raised, seconds, size)
         except Exception as error:
             error.add_note(f"While receiving the result of {task.job.label} from a worker process")
             task.reply = Reply(None, error)
@@ -150,6 +163,8 @@ class Processes(Pool):
         """Tasks are repeatable, so recovery is resubmission."""
         self._workers.remove(dead)
         ending = _stop([dead])[0]
+        if not self._repeatable:
+            raise WorkerError(f"Worker {dead.number} of {self._jobs[0].label} {ending}, and its position died with it")
         self.grow(len(self._workers) + 1)
         for place, (task, deaths) in enumerate(dead.tasks):
             if place == 0 and deaths + 1 == _ATTEMPTS:
@@ -184,6 +199,16 @@ class Processes(Pool):
         self._backlog.clear()
         if os.getpid() == self._owner:
             _stop(workers)
+
+
+def _readable(connections: list[Connection], timeout: float) -> list[Any]:
+    """multiprocessing's `wait` builds a selector on each call, which costs as much as a small message."""
+    if not hasattr(select, "poll"):
+        return wait(connections, timeout)
+    poller, by_descriptor = select.poll(), {connection.fileno(): connection for connection in connections}
+    for descriptor in by_descriptor:
+        poller.register(descriptor, select.POLLIN)
+    return [by_descriptor[descriptor] for descriptor, _ in poller.poll(1000 * timeout)]
 
 
 def _stop(workers: Sequence[_Worker]) -> list[str]:
