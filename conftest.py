@@ -15,6 +15,7 @@ for _name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[_name]
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, HF_HUB_OFFLINE="1")
+os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 _FILES = {
     "notes.txt": b"one\ntwo\n",

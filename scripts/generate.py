@@ -16,7 +16,7 @@ STUB, CATALOGUE = ROOT / "src/feedline/core/chained.pyi", ROOT / "docs/catalogue
 JOBS = {
     "Starting a pipeline": ["sources", "wrapping"],
     "Files": ["files"],
-    "Remote storage": ["online", "remote"],
+    "Remote storage": ["online", "filesystems", "remote"],
     "Archives": ["archives"],
     "Reading and parsing": ["reading", "parsing"],
     "Decoding": ["decoding", "handlers"],

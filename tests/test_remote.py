@@ -3,13 +3,16 @@
 import multiprocessing
 import pickle
 import random
+import ssl
 import threading
 import warnings
 import zipfile
+from contextlib import nullcontext
 
 import fsspec
 import pytest
 from support import epoch, epoch_with_states, run, write_shards
+from werkzeug.serving import make_ssl_devcert
 
 import feedline as fl
 from feedline.storage import remote
@@ -127,6 +130,19 @@ def test_redirects_and_headers(server):
     server.add("new", DATA)
     assert list(contents(fl.files(f"{server.url}/old", headers={"X-Key": "k"}))) == [DATA]
     assert {request.headers["X-Key"] for request in server.requests} == {"k"}
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_https_checks_the_certificate(server, tmp_path, monkeypatch, trusted):
+    certificate, key = make_ssl_devcert(str(tmp_path / "server"), "localhost")
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    accept = server.get_request
+    server.get_request = lambda: (context.wrap_socket((accepted := accept())[0], server_side=True), accepted[1])
+    url = server.add("a", DATA).replace("http://127.0.0.1", "https://localhost")
+    if trusted:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)
+    with nullcontext() if trusted else pytest.raises(OSError, match="certificate"):
+        assert run(contents(fl.files(url)), workers=1) == [DATA]
 
 
 def test_what_matches_nothing(server):

@@ -48,7 +48,7 @@ class InMemoryCacheHolder(Operator[T_co]):
     def __init__(self, source_dp: Iterable[T_co], size: float | None = None) -> None:
         super().__init__(source_dp)
         self.size = size
-        self.cache: list[T_co] | None = None
+        self.cache: list[T_co] | None = None  # type: ignore[assignment]  # torchdata's name, which hides cache().
 
     def _describe(self) -> str:
         return "in_memory_cache()"

@@ -34,7 +34,7 @@ class Fetching:
         return _Ahead(plan.node, self, plan.opens, plan.in_order)
 
     def marked(self, url: str) -> Url:
-        known = {"store": self.store_of and self.store_of(url), "kept": self.kept}
+        known: dict[str, Any] = {"store": self.store_of and self.store_of(url), "kept": self.kept}
         return Url.of(url, **{name: value for name, value in known.items() if value})
 
 

@@ -71,8 +71,9 @@ class Cache(Builtin[T_co]):
             plan = of_urls(plan)
         results = _Results.of(stages) if stages else None
         kept = self._keeping(results.signature if results else b"")
+        ahead: Any = plan.ahead
         for fetching in book.remote[known:]:
-            if results and not first and plan.opens and fetching is plan.ahead:
+            if results and not first and plan.opens and fetching is ahead:
                 fetching.has_result = results.has
             fetching.kept = fetching.kept or (None if fetching.has_result else kept)
         if results is None:

@@ -72,6 +72,9 @@ class Finder:
     def _file(self, name: str) -> list[Url]:
         if name in self._probes:
             return self._probed(name)
+        scattered = len(self._crowds) > _MOST_PROBES >= self._crowds[folder_of(name)]
+        if scattered and "." in unchained(name)[0].rpartition("/")[2]:
+            return [self._url(name)]  # Listing each one's folder would be a request for each.
         with suppress(PermissionError):  # Reading may be allowed where listing is not.
             listed = self._listed(folder_of(name), False)
             return [listed[name]] if name in listed else []

@@ -120,7 +120,7 @@ def encode(value: Any) -> bytes:
     """The count and sizes of the parts, then the pickle, then its arrays' memory. Each part is aligned."""
     buffers: list[pickle.PickleBuffer] = []
     _Pickler(file := io.BytesIO(), 5, buffer_callback=buffers.append).dump(value)
-    parts = [file.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    parts: list[Any] = [file.getbuffer(), *(buffer.raw() for buffer in buffers)]
     table = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
     return b"".join(piece for part in (table, *parts) for piece in (part, bytes(-len(part) % _ALIGNMENT)))
 

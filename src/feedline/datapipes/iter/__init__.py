@@ -26,6 +26,14 @@ from feedline.ops.combining import (
 )
 from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
 from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.filesystems import (
+    FSSpecFileLister,
+    FSSpecFileOpener,
+    FSSpecSaver,
+    IoPathFileLister,
+    IoPathFileOpener,
+    IoPathSaver,
+)
 from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
 from feedline.ops.handlers import RoutedDecoder
 from feedline.ops.indexed import MapToIterConverter
@@ -35,19 +43,7 @@ from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
-from feedline.ops.remote import (
-    AISFileLister,
-    AISFileLoader,
-    FSSpecFileLister,
-    FSSpecFileOpener,
-    FSSpecSaver,
-    HuggingFaceHubReader,
-    IoPathFileLister,
-    IoPathFileOpener,
-    IoPathSaver,
-    S3FileLister,
-    S3FileLoader,
-)
+from feedline.ops.remote import AISFileLister, AISFileLoader, HuggingFaceHubReader, S3FileLister, S3FileLoader
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
