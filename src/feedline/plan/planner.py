@@ -113,7 +113,7 @@ class Plan(NamedTuple):
         if book.remote and book.reads_files:  # A trial inline would take the downloads' sockets for the user's own.
             stages = tuple(stage._replace(costly=stage.costly or stage.random) for stage in stages)
         step = book.new_number() + (self.salt << 32)
-        node = apply = Apply(self.node, stages, step, self.batch_size, self.immutable_items)
+        node = apply = Apply(self.node, stages, step, self.batch_size, self.immutable_items, self.context.aligned)
         book.jobs.append(apply)
         # Agreeing reads ahead, which a user's pipe need only bear under a loader.
         if agreed and any(stage.random for stage in self.stages) and (self.whole or (self.opaque and in_task())):
