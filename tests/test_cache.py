@@ -14,6 +14,7 @@ import sys
 import time
 from collections import namedtuple
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -334,3 +335,10 @@ def test_an_error_names_its_own_stage_and_sample():
     with pytest.raises(ZeroDivisionError) as raised:
         list(fl.source([1, 0]).map(abs).map((1).__truediv__).cache())
     assert raised.value.__notes__ == ["In stage map(__truediv__), on sample 1 of list"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_after_a_batch_it_still_keeps_and_skips_single_samples():
+    pipe = fl.source(range(-4, 5)).map((1).__truediv__).map(stamped).shuffle().batch(3).cache()
+    first, second = (list(chain(*fl.Loader(pipe, seed=seed, workers=0, on_error="skip"))) for seed in (0, 1))
+    assert (len(first), sorted(first)) == (8, sorted(second))

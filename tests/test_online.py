@@ -156,3 +156,10 @@ def test_drives_name_survives_a_cache(drive):
 
 def test_drive_conforms(drive):
     check_conformance(GDriveReader([f"{drive.url}/uc?id=small"] * 2).read_from_stream, sized=False)
+
+
+def test_credentials_reach_no_warning_of_a_skip(server):
+    pipe = fl.source([server.add("a", b"") + "?sig=" + "secret", "b"]).map({"b": 1}.__getitem__)
+    with pytest.warns(UserWarning, match="/a") as told:
+        assert list(fl.Loader(pipe, workers=0, on_error="skip")) == [1]
+    assert not any("secret" in str(each.message) for each in told)

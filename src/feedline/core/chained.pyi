@@ -44,6 +44,12 @@ from feedline.ops.files import HashChecker as _files_HashChecker
 from feedline.ops.files import Saver as _files_Saver
 from feedline.ops.files import ShardExpander as _files_ShardExpander
 from feedline.ops.files import StreamReader as _files_StreamReader
+from feedline.ops.filesystems import FSSpecFileLister as _filesystems_FSSpecFileLister
+from feedline.ops.filesystems import FSSpecFileOpener as _filesystems_FSSpecFileOpener
+from feedline.ops.filesystems import FSSpecSaver as _filesystems_FSSpecSaver
+from feedline.ops.filesystems import IoPathFileLister as _filesystems_IoPathFileLister
+from feedline.ops.filesystems import IoPathFileOpener as _filesystems_IoPathFileOpener
+from feedline.ops.filesystems import IoPathSaver as _filesystems_IoPathSaver
 from feedline.ops.grouping import BucketBatcher as _grouping_BucketBatcher
 from feedline.ops.grouping import Grouper as _grouping_Grouper
 from feedline.ops.grouping import MaxTokenBucketizer as _grouping_MaxTokenBucketizer
@@ -79,12 +85,6 @@ from feedline.ops.prefetching import Prefetcher as _prefetching_Prefetcher
 from feedline.ops.reading import WebDatasetReader as _reading_WebDatasetReader
 from feedline.ops.remote import AISFileLister as _remote_AISFileLister
 from feedline.ops.remote import AISFileLoader as _remote_AISFileLoader
-from feedline.ops.remote import FSSpecFileLister as _remote_FSSpecFileLister
-from feedline.ops.remote import FSSpecFileOpener as _remote_FSSpecFileOpener
-from feedline.ops.remote import FSSpecSaver as _remote_FSSpecSaver
-from feedline.ops.remote import IoPathFileLister as _remote_IoPathFileLister
-from feedline.ops.remote import IoPathFileOpener as _remote_IoPathFileOpener
-from feedline.ops.remote import IoPathSaver as _remote_IoPathSaver
 from feedline.ops.remote import Masks
 from feedline.ops.remote import S3FileLister as _remote_S3FileLister
 from feedline.ops.remote import S3FileLoader as _remote_S3FileLoader
@@ -296,12 +296,12 @@ class IterMethods(Generic[T_co]):
 
     def list_files_by_fsspec(
         self: Pattern | Iterable[Pattern], masks: Masks = "", **kwargs: Any
-    ) -> _remote_FSSpecFileLister:
+    ) -> _filesystems_FSSpecFileLister:
         """The sorted files directly in each root, a folder's URL or path. A root that is a file yields itself."""
 
     def list_files_by_iopath(
         self: Pattern | Iterable[Pattern], masks: Masks = "", *, pathmgr: Any = None, handler: Any = None
-    ) -> _remote_IoPathFileLister:
+    ) -> _filesystems_IoPathFileLister:
         """The sorted files directly in each root, through an iopath `PathManager`. `masks` are globs for the base name."""
 
     def list_files_by_s3(
@@ -420,12 +420,12 @@ class IterMethods(Generic[T_co]):
 
     def open_files_by_fsspec(
         self: Iterable[str], mode: str = "r", *, kwargs_for_open: builtins.dict[str, Any] | None = None, **kwargs: Any
-    ) -> _remote_FSSpecFileOpener:
+    ) -> _filesystems_FSSpecFileOpener:
         """URLs or paths to `(url, stream)`; text by default. `kwargs` configure the filesystem."""
 
     def open_files_by_iopath(
         self: Iterable[str], mode: str = "r", pathmgr: Any = None, handler: Any = None
-    ) -> _remote_IoPathFileOpener:
+    ) -> _filesystems_IoPathFileOpener:
         """Paths to `(path, stream)`, through an iopath `PathManager`; text by default."""
 
     def parse_csv(
@@ -534,7 +534,7 @@ class IterMethods(Generic[T_co]):
         *,
         kwargs_for_open: builtins.dict[str, Any] | None = None,
         **kwargs: Any,
-    ) -> _remote_FSSpecSaver:
+    ) -> _filesystems_FSSpecSaver:
         """Write each `(name, data)` to the URL or path `filepath_fn(name)`, or to `name`, and yield that."""
 
     def save_by_iopath(
@@ -544,7 +544,7 @@ class IterMethods(Generic[T_co]):
         *,
         pathmgr: Any = None,
         handler: Any = None,
-    ) -> _remote_IoPathSaver:
+    ) -> _filesystems_IoPathSaver:
         """Write each `(name, data)` through an iopath `PathManager`, and yield the path. An older file is replaced."""
 
     def save_to_disk(

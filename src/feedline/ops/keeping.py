@@ -3,8 +3,9 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from feedline.core.pipe import T_co, addition
@@ -13,7 +14,7 @@ from feedline.ops.fetching import of_urls
 from feedline.plan.builtin import Builtin, plan_of, size_of
 from feedline.plan.context import Context
 from feedline.plan.failure import Relabelled
-from feedline.plan.fusion import Fused
+from feedline.plan.fusion import Fused, within_batches
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
 from feedline.storage.listing import Pattern
@@ -65,23 +66,32 @@ class Cache(Builtin[T_co]):
         known, applied = len(book.remote), len(book.jobs)
         plan = plan_of(self.datapipe, context)
         first = max((index + 1 for index, stage in enumerate(plan.stages) if stage.unbounded or stage.reads), default=0)
-        stop = max((index + 1 for index, stage in enumerate(plan.stages) if not stage.light), default=0)
-        stages = plan.stages[first:stop]
         if book.remote[known:] and not plan.ahead and not plan.stages:  # Several streams of URLs may have been joined.
             plan = of_urls(plan)
-        results = _Results.of(stages) if stages else None
-        kept = self._keeping(results.signature if results else b"")
+        made: list[_Results] = []
+        stages = _cached(made, plan.stages[first:])
+        kept = self._keeping(b"".join(results.signature for results in made))
+        for results in made:
+            results.kept, results.opens = kept, book.reads_files and not first
         ahead: Any = plan.ahead
         for fetching in book.remote[known:]:
-            if results and not first and plan.opens and fetching is ahead:
-                fetching.has_result = results.has
+            if made and not first and plan.opens and fetching is ahead:
+                fetching.has_result = made[0].has
             fetching.kept = fetching.kept or (None if fetching.has_result else kept)
-        if results is None:
-            if len(book.jobs) > applied and len(book.remote) == known:
-                warnings.warn("cache() keeps nothing here: put it right after the maps to be spared", stacklevel=2)
-            return plan
-        results.kept, results.opens = kept, book.reads_files and not first
-        return plan._replace(stages=(*plan.stages[:first], *results.in_place_of(stages), *plan.stages[stop:]))
+        if not made and len(book.jobs) > applied and len(book.remote) == known:
+            warnings.warn("cache() keeps nothing here: put it right after the maps to be spared", stacklevel=2)
+        return plan._replace(stages=(*plan.stages[:first], *stages))
+
+
+def _cached(made: "list[_Results]", stages: Sequence[Stage]) -> list[Stage]:
+    """Stages that came before a `batch` are kept by the sample, so that each can be shuffled or skipped alone."""
+    if stages and (batching := within_batches(stages[0], partial(_cached, made))):
+        return [batching, *_cached(made, stages[1:])]
+    stop = max((index + 1 for index, stage in enumerate(stages) if not stage.light and not stage.collates), default=0)
+    if not stop:
+        return list(stages)
+    made.append(results := _Results.of(stages[:stop]))
+    return [*results.in_place_of(stages[:stop]), *stages[stop:]]
 
 
 def _memory() -> int:
@@ -116,7 +126,7 @@ class _Results:
     """Items that are URLs stand for their objects."""
 
     @classmethod
-    def of(cls, stages: tuple[Stage, ...]) -> "_Results":
+    def of(cls, stages: Sequence[Stage]) -> "_Results":
         source = getattr(stages[0].fn, "__self__", None)
         files, folders = source if hasattr(source, "origin_of") else None, dict[str, bytes]()
         signatures = [Signature(stage.yields.name, stage.fn, folders=folders) for stage in stages[files is not None :]]
@@ -127,7 +137,7 @@ class _Results:
                 results._found_random(index)
         return results
 
-    def in_place_of(self, stages: tuple[Stage, ...]) -> list[Stage]:
+    def in_place_of(self, stages: Sequence[Stage]) -> list[Stage]:
         label, kinds = f"cache({'.'.join(stage.label for stage in stages)})", {stage.yields for stage in stages}
         stage = Stage(label, self, random=any(s.random for s in stages), costly=any(s.costly for s in stages))
         if Yields.EACH_RESULT in kinds:
@@ -166,10 +176,10 @@ class _Results:
         return items
 
     def _run(self, index: int, items: list[Any]) -> list[Any]:
-        results, _, failure = self.stages[index][1](items) if items else ([], None, None)
-        if failure is not None:
-            raise Relabelled(failure)
-        return results
+        outcome = self.stages[index][1](items) if items else None
+        if outcome and outcome.failure is not None:
+            raise Relabelled(outcome.failure)
+        return outcome.items if outcome else []
 
     def _found_random(self, index: int) -> None:
         if index < self.steady:

@@ -26,7 +26,7 @@ class Failure(Exception):
             return failure.at(index)
         if isinstance(error, Failure):
             return cls(error.error, error.stage, error.item, (index, *error.path))
-        return cls(error, stage, _identify(item), (index,))
+        return cls(scrubbed(error), stage, _identify(item), (index,))
 
     def at(self, index: int) -> "Failure":
         return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
@@ -38,7 +38,7 @@ class Failure(Exception):
         """In words, given the origin of the input."""
         for index in self.path[1:]:
             origin = origin[index] if isinstance(origin, np.ndarray) else origin
-        return origins.name(origin) + self.item
+        return redacted(origins.name(origin) + self.item)
 
     def explained(self, origin: Any, origins: Origins) -> Exception:
         """The original error, saying which stage and sample raised it."""
@@ -46,7 +46,7 @@ class Failure(Exception):
         if isinstance(self.error, DataError):
             self.error.args = (f"{sample}: {self.error}",)
         self.error.add_note(f"In stage {self.stage}, on {sample}")
-        return scrubbed(self.error)
+        return self.error
 
 
 class Relabelled(Exception):

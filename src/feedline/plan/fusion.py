@@ -214,6 +214,14 @@ class _Inside:
         return _Inside(self.stages, Fused(self.stages, skips=True), self.wrap)
 
 
+def within_batches(stage: Stage, change: Callable[[Sequence[Stage]], Sequence[Stage]]) -> Stage | None:
+    """If it is a stage that `inside_batches` made, the same around other stages."""
+    if not isinstance(inside := stage.fn, _Inside):
+        return None
+    stages = change(inside.stages)
+    return stage._replace(fn=_Inside(stages, Fused(stages), inside.wrap), gather=None)
+
+
 def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any]], Any], plain_wrap: bool) -> Stage:
     """One stage that applies one-to-one `stages` to each item of a batch, and wraps the results."""
     return Stage(
