@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint generate bench bench-operators
+.PHONY: demo install test lint generate bench bench-operators
 
 demo: .venv/.ready
 	$(BIN)/python examples/demo.py
 
-test: lint .venv-torchdata/.ready
+install: .venv/.ready .venv-torchdata/.ready .venv-torchtext/.ready
+
+test: install lint
 	$(BIN)/pytest -q
 
 lint: .venv/.ready
@@ -39,4 +41,9 @@ bench: .venv-peers/.ready
 # torchdata 0.8 is a peer that cannot share an environment with 0.11, so it is a folder to put on PYTHONPATH.
 .venv-torchdata/.ready: | .venv/.ready
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv-torchdata torchdata==0.8.0 portalocker
+	touch $@
+
+# Only its Python files are used, so the wheel for any Python will do.
+.venv-torchtext/.ready: | .venv/.ready
+	$(BIN)/pip install --quiet --upgrade --no-deps --python-version 3.11 --target .venv-torchtext torchtext==0.18.0
 	touch $@

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import os
 import tarfile
 import zipfile
 
@@ -10,6 +11,13 @@ import pytest
 from tfrecords import example, framed
 
 import feedline
+
+# No test may find real credentials, or reach a real service.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, HF_HUB_OFFLINE="1")
+os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 _FILES = {
     "notes.txt": b"one\ntwo\n",
@@ -40,3 +48,13 @@ def _docstring_examples(request):
             header.size = len(contents)
             tar.addfile(header, io.BytesIO(contents))
             zip_file.writestr(name, contents)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """An HTTP server on loopback. Retries do not pause."""
+    from servers import serving
+
+    monkeypatch.setattr("feedline.storage.store.FIRST_PAUSE", 0.001)
+    with serving() as running:
+        yield running

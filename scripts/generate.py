@@ -16,6 +16,7 @@ STUB, CATALOGUE = ROOT / "src/feedline/core/chained.pyi", ROOT / "docs/catalogue
 JOBS = {
     "Starting a pipeline": ["sources", "wrapping"],
     "Files": ["files"],
+    "Remote storage": ["online", "filesystems", "remote"],
     "Archives": ["archives"],
     "Reading and parsing": ["reading", "tables", "parsing", "frames"],
     "TFRecord": ["records"],
@@ -29,7 +30,7 @@ JOBS = {
     "Combining": ["combining"],
     "Splitting": ["splitting", "random_split", "hash_split"],
     "Sharding": ["sharding", "syncing"],
-    "Caching": ["caching"],
+    "Caching": ["keeping", "caching"],
     "Working ahead": ["prefetching"],
     "Map-style pipes": ["indexed"],
 }

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from datapipe_cases import DATAPIPE_CASES, SIZED, UNSIZED, write_files
+from servers import serving
 from support import (
     Squares,
     StatefulStream,
@@ -42,7 +43,21 @@ def is_odd(number):
     return number % 2 == 1
 
 
-TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies"}
+def fetched(data):
+    urls = fl.files(data.url + "/shard-00{0,2}.tar")
+    by_fsspec = fl.source([f"file://{data.folder}/class0"]).list_files_by_fsspec().open_files_by_fsspec("rb")
+    by_iopath = fl.source([f"{data.folder}/class1"]).list_files_by_iopath().open_files_by_iopath("rb")
+    pairs = urls.read_from_http().concat(urls.read_from_remote(skip_on_error=True), by_fsspec, by_iopath)
+    return pairs.read_from_stream().map(lambda pair: len(pair[1]))
+
+
+def saved(data):
+    pairs = numbers(3).map(lambda number: (f"{data.folder.parent}/saved/{number}", "text"))
+    return pairs.save_by_fsspec().concat(pairs.save_by_iopath())
+
+
+ON_THEIR_OWN_SERVERS = {"GDriveReader", "S3FileLister", "S3FileLoader", "AISFileLister", "AISFileLoader"}
+TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies", *ON_THEIR_OWN_SERVERS}
 """Those that are made while planning or by a DataLoader2, and those that need a GPU or ranks."""
 CASES = {
     **DATAPIPE_CASES,
@@ -96,6 +111,10 @@ CASES = {
         UNSIZED,
         lambda data: numbers(5).map(lambda n: {"cls": n}).write_webdataset(data.written, 2, overwrite=True),
     ),
+    "remote shards": (UNSIZED, lambda data: fl.files(data.url + "/shard-00{0..3}.tar").read_webdataset().shuffle()),
+    "remote pipes": (UNSIZED, fetched),
+    "remote savers": (SIZED, saved),
+    "cache": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8).cache().shuffle().batch(2)),
 }
 
 
@@ -118,6 +137,9 @@ def data(tmp_path_factory):
     return SimpleNamespace(
         folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more
     )
+    with serving() as server:
+        server.files = {path.name: path.read_bytes() for path in (root / "shards").iterdir()}
+        yield SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), url=server.url)
 
 
 @pytest.fixture(params=CASES)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain, count, islice, repeat, starmap
+from typing import Any
 
 import numpy as np
 import torch
@@ -100,6 +101,12 @@ def drew_since(seed: int) -> bool:
 
 def _next_draws() -> tuple[float, float, int]:
     return random.random(), np.random.random(), _draw_from_torch()
+
+
+def generator_states() -> tuple[Any, ...]:
+    """Equal at two moments if nothing was drawn between them."""
+    python, numpy, torchs = global_generators.read()
+    return python, numpy, torchs.numpy().tobytes(), _task.generator and _task.generator.bit_generator.state
 
 
 def saved_generators() -> Callable[[], None]:

@@ -37,6 +37,10 @@ class Plan(NamedTuple):
     """Nothing upstream has taken, or may have taken, a share of the items."""
     share: Share | None = None
     """Still to be taken. That too waits, so that copies of a pipeline deal out the very batches of a single one."""
+    ahead: "Callable[[Plan], Node] | None" = None
+    """Gives the node that starts the downloads of a plan's URLs. It waits, so that it sees their final order."""
+    opens: bool = False
+    """The first stage opens the URLs. Until one does, or a reader asks for them, nothing is downloaded."""
     files: Lane | None = None
     """Where a part of that share is taken early, by whole files."""
     last_batches: Literal["cuttable", "dropped"] | None = None
@@ -90,24 +94,26 @@ class Plan(NamedTuple):
 
     def by_file(self) -> "Plan":
         """Say that the node's items are files, each of which is about to be read on its own."""
-        context = self.context
-        if context.plain or self.files or self.opaque or not (self.share or context.shares_files):
-            return self
-        return self._replace(node=(files := Lane(self.node)), files=files)
+        plan, context = self, self.context
+        if not (context.plain or self.files or self.opaque) and (self.share or context.shares_files):
+            plan = self._replace(node=(files := Lane(self.node)), files=files)
+        return plan if plan.stages else plan._fetched()
+
+    def _fetched(self) -> "Plan":
+        return self._replace(node=self.ahead(self), ahead=None, opens=False) if self.ahead else self
 
     def _applied(self) -> "Plan":
+        if self.opens and self.ahead:
+            return self._fetched()._applied()
         if not self.stages:
             return self
         book, agreed = self.context.book, self.context.agreed
         node: Node
-        node = apply = Apply(
-            self.node,
-            self.stages,
-            book.new_number() + (self.salt << 32),
-            self.batch_size,
-            self.immutable_items,
-            self.context.aligned,
-        )
+        stages = self.stages
+        if book.remote and book.reads_files:  # A trial inline would take the downloads' sockets for the user's own.
+            stages = tuple(stage._replace(costly=stage.costly or stage.random) for stage in stages)
+        step = book.new_number() + (self.salt << 32)
+        node = apply = Apply(self.node, stages, step, self.batch_size, self.immutable_items, self.context.aligned)
         book.jobs.append(apply)
         # Agreeing reads ahead, which a user's pipe need only bear under a loader.
         if agreed and any(stage.random for stage in self.stages) and (self.whole or (self.opaque and in_task())):

@@ -1,12 +1,18 @@
 """Reading parts of a local file without ever mixing two versions of it."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedReader
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from feedline.core.errors import DataError
+from feedline.storage.remote import RemoteFile
+from feedline.storage.urls import is_url
+
+_BUFFER_BYTES = 1 << 16
 
 
 class OpenFile:
@@ -33,6 +39,9 @@ class LocalFile(NamedTuple):
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "LocalFile":
+        """For a URL, a `RemoteFile`, which is used in the same way."""
+        if is_url(path):
+            return cast(LocalFile, RemoteFile.at(cast(str, path)))
         status = os.stat(path)
         return cls(os.fspath(path), status.st_size, status.st_mtime_ns)
 
@@ -43,6 +52,44 @@ class LocalFile(NamedTuple):
             try:
                 yield OpenFile(file, self.size)
             finally:
-                status = os.fstat(file.fileno())
-                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-                    raise DataError(f"{self.path} changed while it was being read")
+                _check(file.fileno(), self.path, (self.size, self.modified))
+
+
+def _version(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
+
+
+def _check(descriptor: int, path: str, version: tuple[int, int]) -> None:
+    if _version(descriptor) != version:
+        raise DataError(f"{path} changed while it was being read")
+
+
+class _Unchanging(io.FileIO):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._check = partial(_check, self.fileno(), path, _version(self.fileno()))
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer)
+        self._check()
+        return count
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        self._check()
+        return data
+
+
+def open_unchanging(path: str, mode: str, encoding: str | None) -> Any:
+    """As `open` for reading, but a change to the file is an error at the next read."""
+    file = BufferedReader(_Unchanging(path), _BUFFER_BYTES)
+    return file if "b" in mode else io.TextIOWrapper(file, encoding)
+
+
+def read_whole(path: str) -> bytes:
+    with io.FileIO(path) as file:
+        version, data = _version(file.fileno()), file.readall()
+        if len(data) != version[0] or len(data) > _BUFFER_BYTES:
+            _check(file.fileno(), path, version)
+        return data

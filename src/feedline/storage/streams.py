@@ -1,6 +1,7 @@
 """The streams of `(name, stream)` pairs. Ours hold no descriptor until they are read, and can go to another process."""
 
 import io
+import locale
 import os
 import pickle
 import shutil
@@ -11,7 +12,9 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
 
-from feedline.storage.local import LocalFile
+from feedline.storage.local import LocalFile, open_unchanging, read_whole
+from feedline.storage.remote import RemoteFile
+from feedline.storage.urls import Url, is_url
 
 _LARGEST_IN_MEMORY = 16 << 20
 
@@ -145,6 +148,9 @@ class Reopenable(StreamWrapper):
         return self._file
 
     def read(self, size: int | None = -1) -> Any:
+        if size == -1 and type(self.opener) is OpenPath and self.untouched:
+            data, self._position = self.opener.whole()
+            return data
         file = self._opened()
         if self._lent or (size is not None and size >= 0):
             return file.read(size)
@@ -191,11 +197,35 @@ class InMemory(Reopenable):
 class OpenPath(partial[Any]):
     """The opener of a whole local file."""
 
+    def whole(self) -> tuple[Any, int]:
+        """Its contents and its size, without the layers of a stream, which cost more than a small file's bytes."""
+        path, mode, encoding = self.args
+        data = read_whole(path)
+        if "b" in mode:
+            return data, len(data)
+        text = data.decode(encoding or locale.getpreferredencoding(False))
+        return io.IncrementalNewlineDecoder(None, True).decode(text, True), len(data)
+
+
+class OpenUrl(partial[Any]):
+    """The opener of a whole remote object."""
+
+    def __repr__(self) -> str:
+        return repr(Url.of(self.args[0]).hidden())
+
+
+def _open_url(url: str, mode: str, encoding: str | None) -> Any:
+    file = RemoteFile.at(url)
+    binary = _open_part(file, 0, file.size) if file.whole is None else io.BytesIO(file.whole)
+    return binary if "b" in mode else io.TextIOWrapper(binary, encoding)
+
 
 def open_path(path: str, mode: str = "rb", encoding: str | None = None) -> StreamWrapper:
+    if is_url(path):
+        return Reopenable(OpenUrl(_open_url, path, mode, encoding))
     if not os.path.isfile(path):  # It is missing, which this reports, or is a pipe, which can be opened only once.
         return StreamWrapper(open(path, mode, encoding=encoding))
-    return Reopenable(OpenPath(open, path, mode, -1, encoding))
+    return Reopenable(OpenPath(open_unchanging, path, mode, encoding))
 
 
 def local_path(stream: Any) -> str | None:
@@ -205,7 +235,7 @@ def local_path(stream: Any) -> str | None:
 
 
 class _Part(io.RawIOBase):
-    def __init__(self, file: LocalFile, offset: int, size: int) -> None:
+    def __init__(self, file: LocalFile | RemoteFile, offset: int, size: int) -> None:
         self._source, self._offset, self._size, self._at = file, offset, size, 0
 
     def readable(self) -> bool:
@@ -231,7 +261,7 @@ class _Part(io.RawIOBase):
         return data
 
 
-def _open_part(file: LocalFile, offset: int, size: int) -> io.BufferedReader:
+def _open_part(file: LocalFile | RemoteFile, offset: int, size: int) -> io.BufferedReader:
     return io.BufferedReader(_Part(file, offset, size), min(size + 1, 1 << 18))
 
 
@@ -296,7 +326,7 @@ def check_pair(item: Any, operator: str) -> tuple[str, Any]:
 
 def _is_text(stream: Any) -> bool:
     if isinstance(stream, Reopenable) and stream.untouched:
-        return isinstance(stream.opener, OpenPath) and local_path(stream) is None
+        return isinstance(stream.opener, OpenPath | OpenUrl) and "b" not in stream.opener.args[1]
     return isinstance(file_of(stream), io.TextIOBase)
 
 

@@ -27,16 +27,26 @@ from feedline.ops.combining import (
 )
 from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
 from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.filesystems import (
+    FSSpecFileLister,
+    FSSpecFileOpener,
+    FSSpecSaver,
+    IoPathFileLister,
+    IoPathFileOpener,
+    IoPathSaver,
+)
 from feedline.ops.frames import DataFrameMaker, ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
 from feedline.ops.handlers import RoutedDecoder
 from feedline.ops.indexed import MapToIterConverter
 from feedline.ops.length import Cycler, Header, LengthSetter, Repeater
 from feedline.ops.mapping import Filter, FlatMapper, Mapper
+from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
 from feedline.ops.records import TFRecordLoader
+from feedline.ops.remote import AISFileLister, AISFileLoader, HuggingFaceHubReader, S3FileLister, S3FileLoader
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
@@ -44,6 +54,8 @@ from feedline.ops.syncing import FullSync
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
+    "AISFileLister",
+    "AISFileLoader",
     "BatchAsyncMapper",
     "BatchMapper",
     "Batcher",
@@ -61,6 +73,9 @@ __all__ = [
     "EndOnDiskCacheHolder",
     "Enumerator",
     "Extractor",
+    "FSSpecFileLister",
+    "FSSpecFileOpener",
+    "FSSpecSaver",
     "FileLister",
     "FileOpener",
     "Filter",
@@ -68,12 +83,18 @@ __all__ = [
     "Flattener",
     "Forker",
     "FullSync",
+    "GDriveReader",
     "Grouper",
     "HashChecker",
     "Header",
+    "HttpReader",
+    "HuggingFaceHubReader",
     "InBatchShuffler",
     "InMemoryCacheHolder",
     "IndexAdder",
+    "IoPathFileLister",
+    "IoPathFileOpener",
+    "IoPathSaver",
     "IterDataPipe",
     "IterKeyZipper",
     "IterableWrapper",
@@ -87,6 +108,7 @@ __all__ = [
     "Multiplexer",
     "MultiplexerLongest",
     "OnDiskCacheHolder",
+    "OnlineReader",
     "ParagraphAggregator",
     "ParquetDataFrameLoader",
     "PinMemory",
@@ -97,6 +119,8 @@ __all__ = [
     "RoundRobinDemultiplexer",
     "RoutedDecoder",
     "Rows2Columnar",
+    "S3FileLister",
+    "S3FileLoader",
     "SampleMultiplexer",
     "Sampler",
     "Saver",
