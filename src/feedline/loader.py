@@ -186,6 +186,7 @@ class Loader(Generic[T]):
         """End the pass in progress, and say where the next one starts."""
         if self._pass is not None:
             self._pass.abandon()
+            self._scheduler.pool.drop_backlog()
             for opaque, start in zip(self._book.opaques, self._pass.source_start or (), strict=False):
                 if opaque in self._pass.run.unfinished:
                     opaque.restore(start)  # How far it was read ahead must not shape the next epoch.

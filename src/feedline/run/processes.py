@@ -183,6 +183,9 @@ class Processes(Pool):
                 self._send(task, deaths + (place == 0))
         warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
 
+    def drop_backlog(self) -> None:
+        self._backlog.clear()
+
     def stall_report(self, task: Task) -> str:
         worker = task.ran_on or self._workers[0]
         note, deadline = worker.channel.note(of_this_end=False), time.monotonic() + _ANSWER_SECONDS

@@ -91,6 +91,9 @@ class Pool(ABC):
     def collect(self, timeout: float) -> None:
         """Give their replies to the tasks that have finished, waiting up to `timeout` seconds for one."""
 
+    def drop_backlog(self) -> None:  # noqa: B027
+        """Forget the tasks that no worker has been given. Nothing may wait for them afterwards."""
+
     def stall_report(self, task: Task) -> str:
         """Which worker holds this task up, and where it is."""
         return f"The task is for {where(task, None)}"

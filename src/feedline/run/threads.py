@@ -50,10 +50,13 @@ class Threads(Pool):
     def transport_seconds(self, task: Task) -> float:
         return 0.0
 
-    def close(self) -> None:
+    def drop_backlog(self) -> None:
         with suppress(Empty):
             while True:
                 self._waiting.get_nowait()
+
+    def close(self) -> None:
+        self.drop_backlog()
         for _ in self._threads:
             self._waiting.put(None)
         deadline = time.monotonic() + 0.5

@@ -32,6 +32,7 @@ class Crew:
         self._pool = Processes([replica], context.get_start_method(allow_none=True), repeatable=repeatable, shares=True)
         self._stop = weakref.finalize(self, self._pool.close)
         self._pool.grow(self.size)
+        self._latest: dict[int, Task] = {}
         self._unpinned: list[Task] = []
         self._pinner = None
         if pins:
@@ -46,9 +47,15 @@ class Crew:
         task = Task(self._replica, (worker, method, *args), batches, remote=True, worker=worker)
         if self.alive:
             self._pool.submit(task)
+        self._latest[worker] = task
         if batches and self._pinner:
             self._unpinned.append(task)
         return task
+
+    def drain(self) -> None:
+        """Wait for what an abandoned epoch had asked for, or that would pile up in a worker that is behind."""
+        while self._latest:
+            self.first_done([self._latest.popitem()[1]])
 
     def ask_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         tasks = [self.submit(worker, method, *args) for worker, args in enumerate(arguments)]

@@ -168,6 +168,7 @@ class Epochs:
             if not (crew and crew.alive):
                 crew = Crew(loader, _replica(loader, seed, shared_seed), seed, not stateful, pins_memory(loader))
                 loader._iterator = crew if loader.persistent_workers else None
+            crew.drain()
             copies = crew.ask_each("begin", arguments) if stateful else []
             if order is None:
                 return PooledStreamed(mark, copies, crew, loader)

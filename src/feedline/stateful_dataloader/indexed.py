@@ -182,7 +182,7 @@ class PooledIndexed(_Indexed):
             if self._drawn < self._grouped_until:
                 if len(self._coming) > self._refill_at:
                     return
-                group = min(self._crew.pace.inputs_per_task(), _MOST_IN_A_TASK)
+                group = min(self._crew.pace.inputs_per_task(), _MOST_IN_A_TASK if self._held is None else 8)
                 self._refill_at = max(self._depth - 1, group * (self._depth if group > 1 else 0))
                 self._send(min(group * workers if group > 1 else 1, self._grouped_until - self._drawn))
             elif len(self._coming) < self._depth:
