@@ -25,6 +25,7 @@ JOBS = {
     "Batching": ["batching", "grouping", "collating"],
     "Shuffling": ["shuffling"],
     "Combining": ["combining"],
+    "Language models and speech": ["mixing", "packing"],
     "Splitting": ["splitting", "random_split", "hash_split"],
     "Sharding": ["sharding"],
     "Caching": ["caching"],

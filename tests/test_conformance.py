@@ -35,6 +35,10 @@ def numbers(count=23):
     return fl.source(range(count))
 
 
+def documents():
+    return numbers().map(lambda number: [number] * (number % 7 + 1))
+
+
 def is_odd(number):
     return number % 2 == 1
 
@@ -73,6 +77,11 @@ CASES = {
     "cycle": (SIZED, lambda data: numbers(5).shuffle().map(draw_from_everything).cycle(3).batch(2)),
     "cycle for ever": (SIZED, lambda data: numbers(5).shuffle().cycle().header(17)),
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
+    "mix": (SIZED, lambda data: fl.mix([numbers(140).map(draw_from_everything), numbers(9).shuffle()], [3, 1])),
+    "mix by size": (UNSIZED, lambda data: fl.mix([documents().cycle(), documents()], [2, 1], by=len, stop="first")),
+    "pack": (UNSIZED, lambda data: documents().shuffle().pack(4, eos=0)),
+    "pack, best fit": (UNSIZED, lambda data: documents().pack(5, best_fit=True, window=3).batch(2).collate()),
+    "batch_by_size": (UNSIZED, lambda data: documents().shuffle().batch_by_size(12, window=2).collate(pad=0)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
 }

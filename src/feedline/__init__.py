@@ -5,6 +5,7 @@ from feedline.core.errors import DataError, StateError, WorkerError
 from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from feedline.core.seeds import rng
 from feedline.loader import Loader
+from feedline.ops.mixing import mix
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
@@ -25,6 +26,7 @@ __all__ = [
     "functional_datapipe",
     "image_folder",
     "janitor",
+    "mix",
     "rng",
     "source",
 ]

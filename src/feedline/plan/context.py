@@ -25,6 +25,8 @@ class Book:
     reads_files: bool = False
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
+    changeable: set[Any] = field(default_factory=set)
+    """Nodes whose settings may differ from a checkpoint's."""
     plans: dict[Any, Any] = field(default_factory=dict)
     """Of the pipes that several others read."""
     _numbers: set[int] = field(default_factory=set)
