@@ -27,7 +27,7 @@ JOBS = {
     "Combining": ["combining"],
     "Language models and speech": ["mixing", "packing"],
     "Splitting": ["splitting", "random_split", "hash_split"],
-    "Sharding": ["sharding"],
+    "Sharding": ["sharding", "syncing"],
     "Caching": ["caching"],
     "Working ahead": ["prefetching"],
     "Map-style pipes": ["indexed"],

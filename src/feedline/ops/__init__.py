@@ -27,6 +27,7 @@ from feedline.ops import (
     shuffling,
     sources,
     splitting,
+    syncing,
     tables,
     wrapping,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "shuffling",
     "sources",
     "splitting",
+    "syncing",
     "tables",
     "wrapping",
 ]

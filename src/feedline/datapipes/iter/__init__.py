@@ -38,6 +38,7 @@ from feedline.ops.random_split import RandomSplitter
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
+from feedline.ops.syncing import FullSync
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "FlatMapper",
     "Flattener",
     "Forker",
+    "FullSync",
     "Grouper",
     "HashChecker",
     "Header",
