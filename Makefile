@@ -29,6 +29,7 @@ bench: .venv-peers/.ready
 .venv/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/python -c "from examples.language_model import load_tokenizer; load_tokenizer()"  # Tests run offline.
 	touch $@
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements.txt

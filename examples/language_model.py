@@ -11,6 +11,7 @@ import gzip
 import inspect
 import json
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -81,7 +82,8 @@ def train(folder, steps):
         if (folder / "checkpoint").exists():
             dcp.load(state, checkpoint_id=folder / "checkpoint")
             set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
-        for state["step"], batch in zip(range(state["step"] + 1, steps + 1), loader, strict=False):
+        for batch in islice(loader, max(0, steps - state["step"])):
+            state["step"] += 1
             loss = model(**batch)
             loss.backward()
             optimizer.step()

@@ -101,7 +101,16 @@ def test_ambiguous_files(saved, text, message, options, values):
 
 
 def test_a_guess_changes_no_later_value(saved):
-    late = {"007": "007", "2.5": 2.5, "n/a": None, " ": None, "x": "x", "0x1F": "0x1F", "+47": "+47", "9" * 25: "9" * 25}
+    late = {
+        "007": "007",
+        "2.5": 2.5,
+        "n/a": None,
+        " ": None,
+        "x": "x",
+        "0x1F": "0x1F",
+        "+47": "+47",
+        "9" * 25: "9" * 25,
+    }
     late |= {"9007199254740993": 9007199254740993, "1e999": "1e999", "-inf": -math.inf, "1_0": "1_0"}
     for text, value in late.items():
         *_, row = saved("i,f,s\n" + "1,0.5,a\n" * 1500 + f"{text},{text},{text}\n").read_csv()

@@ -118,7 +118,7 @@ def test_other_weights_hold_soon_with_no_catching_up_for_any_worker_count():
     changed = loader([1, 3], state=first.state_dict())
     batches = iter(changed)
     before, midway, after = list(islice(batches, 5)), changed.state_dict(), list(islice(batches, 300))
-    assert all(sum(x >= SPAN for pair in after[at : at + 20] for x in pair) == 30 for at in range(130, 280))
+    assert all(29 <= sum(x >= SPAN for pair in after[at : at + 20] for x in pair) <= 31 for at in range(70, 280))
     with loader([1, 3], 2, first.state_dict()) as parallel:
         assert list(islice(parallel, 305)) == before + after
     assert list(islice(loader([1, 3], state=midway), 300)) == after

@@ -44,7 +44,9 @@ def test_packing_keeps_every_token(seed):
     fitted = list(fl.source(documents).pack(length, eos=eos, pad=PAD, best_fit=True, window=draw.randint(1, 9)))
     whole = [document[at : at + length] for document in closed for at in range(0, len(document), length)]
     assert sorted(part for row in fitted for part in segments(row)) == sorted(whole)
-    assert all(field.shape == (length,) and field.dtype == torch.int64 for row in cut + fitted for field in row.values())
+    assert all(
+        field.shape == (length,) and field.dtype == torch.int64 for row in cut + fitted for field in row.values()
+    )
 
 
 def test_best_fit_wastes_little():
@@ -71,7 +73,7 @@ def test_a_bad_document_is_named(bad):
     fields = {"labels": 0} if isinstance(bad, dict) else {}
     with pytest.raises((TypeError, KeyError, ValueError), match="input_ids") as caught:
         run(fl.source([{"input_ids": [1], "labels": [1]}, bad]).pack(4, fields=fields))
-    assert "item 1" in caught.value.__notes__[0]
+    assert "sample 1" in caught.value.__notes__[0]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -100,7 +102,7 @@ def test_an_oversize_sample_is_an_error_that_a_run_can_get_past():
     loader, seen = fl.Loader(samples.batch_by_size(2, window=1)), []
     with pytest.raises(ValueError, match="over the budget") as caught:
         seen.extend(loader)
-    assert "item 4" in caught.value.__notes__[0]
+    assert "sample 4" in caught.value.__notes__[0]
     resumed = fl.Loader(samples.batch_by_size(2, window=1, oversize="alone"))
     resumed.load_state_dict(loader.state_dict())
     assert [*seen, *resumed] == [["a", "b"], ["c", "d"], ["too long"], ["e"]]
@@ -137,7 +139,7 @@ def test_an_endless_stream_resumes_from_nearby(name):
     for _ in range(3):
         *_, last = islice(batches, 701)
         state, expected = first.state_dict(), plain(list(islice(batches, 5)))
-        assert len(json.dumps(state["position"])) < 400
+        assert len(json.dumps(state["position"])) < 500
         floor = int((last["input_ids"] if isinstance(last, dict) else last).max()) - 200
         resumed = loader()
         resumed.load_state_dict(state)

@@ -5,7 +5,8 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 import pytest
 import torch.distributed as dist
@@ -287,3 +288,19 @@ def test_the_deal_is_fair_and_never_depends_on_reading_ahead(seed):
     hands = [lane if choose.random() < 0.5 else choose.randint(0, len(lane)) for lane in lanes]
     known = settled_steps(hands, 0, "even")
     assert known == steps[: len(known)]
+
+
+@pytest.mark.parametrize("by", [None, len])
+@pytest.mark.parametrize("worlds", [(2, 3, 1), (1, 4, 2)])
+def test_a_packed_mix_resumes_on_other_ranks_under_other_weights(worlds, by):
+    def pipe(weights):
+        corpora = [fl.source(range(first, first + 900)).map(lambda n: [n] * (1 + n % 5)) for first in (1, 901)]
+        return fl.mix(corpora, weights, by).pack(8, best_fit=True, window=40).batch(2).collate()
+
+    tokens, states = Counter(), None
+    for world, weights, steps in zip(worlds, ([9, 1], [1, 9], [1, 1]), (5, 30, None), strict=True):
+        batches, each = run_on(world, partial(pipe, weights), states, steps)
+        states = [own[-1] for own in each]
+        for batch in filter(None, chain(*batches)):
+            tokens.update(batch["input_ids"][batch["segment_ids"] > 0].tolist())
+    assert tokens == {n: 1 + n % 5 for n in range(1, 1801)}

@@ -140,7 +140,9 @@ def zephon(shards):
     sets = [Dataset.from_path(name, os.path.dirname(paths[0])) for name, paths in zip(DOCUMENTS, shards, strict=True)]
 
     def epoch():
-        work = StaticMixtureWorkSource(sets, dict(zip(DOCUMENTS, WEIGHTS, strict=True)), exhausted_policy="redistribute")
+        work = StaticMixtureWorkSource(
+            sets, dict(zip(DOCUMENTS, WEIGHTS, strict=True)), exhausted_policy="redistribute"
+        )
         rows = Pipeline(work).map_transform(tokenized, parallelism=CORES).pack_flat(LENGTH, algorithm="wrap")
         return (batch.to_training() for batch in rows.batch(BATCH).options(runner="threads"))
 

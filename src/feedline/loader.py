@@ -137,7 +137,7 @@ class Loader(Generic[T]):
         auto = workers == "auto" and timeout is None  # Nothing could interrupt a task that hangs inline.
         self._scheduler = Scheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
-        self._ordered = ordered
+        self._ordered = ordered or bool(book.changeable)  # A handover covers only the next batches.
         self._find_seed = team.first_ranks_seed(draw_seed()) if seed is None else operator.index(seed).__int__
         self._agreed = False
         self._epoch = 0

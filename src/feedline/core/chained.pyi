@@ -44,11 +44,14 @@ from feedline.ops.files import HashChecker as _files_HashChecker
 from feedline.ops.files import Saver as _files_Saver
 from feedline.ops.files import ShardExpander as _files_ShardExpander
 from feedline.ops.files import StreamReader as _files_StreamReader
+from feedline.ops.frames import DataFrameMaker as _frames_DataFrameMaker
+from feedline.ops.frames import ParquetDataFrameLoader as _frames_ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher as _grouping_BucketBatcher
 from feedline.ops.grouping import Grouper as _grouping_Grouper
 from feedline.ops.grouping import MaxTokenBucketizer as _grouping_MaxTokenBucketizer
 from feedline.ops.handlers import Handler
 from feedline.ops.handlers import RoutedDecoder as _handlers_RoutedDecoder
+from feedline.ops.hash_split import Key
 from feedline.ops.indexed import Batcher as _indexed_Batcher
 from feedline.ops.indexed import Concater as _indexed_Concater
 from feedline.ops.indexed import InMemoryCacheHolder as _indexed_InMemoryCacheHolder
@@ -64,6 +67,8 @@ from feedline.ops.length import Repeater as _length_Repeater
 from feedline.ops.mapping import Filter as _mapping_Filter
 from feedline.ops.mapping import FlatMapper as _mapping_FlatMapper
 from feedline.ops.mapping import Mapper as _mapping_Mapper
+from feedline.ops.packing import Packer as _packing_Packer
+from feedline.ops.packing import SizeBatcher as _packing_SizeBatcher
 from feedline.ops.parsing import CSVDictParser as _parsing_CSVDictParser
 from feedline.ops.parsing import CSVParser as _parsing_CSVParser
 from feedline.ops.parsing import JsonParser as _parsing_JsonParser
@@ -79,6 +84,10 @@ from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
 from feedline.ops.shuffling import ShuffledFlatMapper as _shuffling_ShuffledFlatMapper
 from feedline.ops.shuffling import Shuffler as _shuffling_Shuffler
 from feedline.ops.syncing import FullSync as _syncing_FullSync
+from feedline.ops.tables import CSVReader as _tables_CSVReader
+from feedline.ops.tables import JsonLinesReader as _tables_JsonLinesReader
+from feedline.ops.tables import ParquetReader as _tables_ParquetReader
+from feedline.ops.tables import TextReader as _tables_TextReader
 from feedline.storage.listing import Pattern
 
 _T = TypeVar("_T")
@@ -110,6 +119,16 @@ class IterMethods(Generic[T_co]):
         unbatch_level: int = 0,
     ) -> _batching_Batcher[_V]:
         """Group items into lists of `batch_size`. The last may be shorter, unless `drop_last` drops it."""
+
+    def batch_by_size(
+        self: Iterable[_T],
+        budget: float,
+        size: Callable[[Any], float] = ...,
+        *,
+        window: int = 32,
+        oversize: Literal["raise", "alone"] = "raise",
+    ) -> _packing_SizeBatcher[_T]:
+        """Batch samples of like size, so that a batch's count times its largest `size` is at most `budget`."""
 
     def bucketbatch(
         self: Iterable[_T],
@@ -148,6 +167,16 @@ class IterMethods(Generic[T_co]):
 
     def cycle(self: Iterable[_V], count: int | None = None) -> _length_Cycler[_V]:
         """Run the source `count` times, or for ever. Each lap shuffles and augments anew; an empty source just ends."""
+
+    def dataframe(
+        self: Iterable[Any],
+        dataframe_size: int = 1000,
+        dtype: Any = None,
+        dtype_generator: Callable[[], Any] | None = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+    ) -> _frames_DataFrameMaker:
+        """A pyarrow Table of each `dataframe_size` rows, which are dicts, tuples, lists or single values."""
 
     def decode(self: Iterable[Any]) -> _decoding_Decoder:
         """Decode a dict's `bytes` fields, or a `(name, stream)` pair, by extension. Others stay bytes, never unpickled."""
@@ -289,6 +318,15 @@ class IterMethods(Generic[T_co]):
 
     def load_from_zip(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_ZipArchiveLoader:
         """As `load_from_tar`, for zip files."""
+
+    def load_parquet_as_df(
+        self: Iterable[Any],
+        dtype: Any = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+        use_threads: bool = False,
+    ) -> _frames_ParquetDataFrameLoader:
+        """A pyarrow Table for each row group of each path, with only those `columns`, and cast to the schema `dtype`."""
     @overload
     def map(self: Iterable[_T], fn: Callable[[_T], _U]) -> _mapping_Mapper[_U]:
         """Apply `fn` to each item."""
@@ -370,6 +408,18 @@ class IterMethods(Generic[T_co]):
     ) -> _files_FileOpener:
         """Paths to `(path, stream)`. `mode` is "r", "t" or "rt" for text, and "b" or "rb" for bytes."""
 
+    def pack(
+        self: Iterable[Any],
+        length: int,
+        *,
+        eos: int | None = None,
+        pad: int | None = None,
+        best_fit: bool = False,
+        window: int = 128,
+        fields: Mapping[str, int] | None = None,
+    ) -> _packing_Packer:
+        """Pack documents into sequences of exactly `length` tokens: `input_ids`, `position_ids` and `segment_ids`."""
+
     def parse_csv(
         self: Iterable[builtins.tuple[str, Any]],
         *,
@@ -420,8 +470,38 @@ class IterMethods(Generic[T_co]):
     ) -> IterDataPipe[_T]:
         """A pipe for each key of `weights`, or only the pipe for `target`. They are disjoint, and the same in every epoch."""
 
+    def read_csv(
+        self: Iterable[Any],
+        *,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Callable[[str], Any]] | type | None = None,
+        nulls: Sequence[str] | None = None,
+        fill: Mapping[str, Any] | None = None,
+        names: Sequence[str] | None = None,
+        skip_lines: int = 0,
+        delimiter: str | None = None,
+        quotechar: str | None = '"',
+        decimal: str = ".",
+        thousands: str | None = None,
+        encoding: str = "utf-8",
+    ) -> _tables_CSVReader:
+        """A dict for each row, of ints, floats, bools, strings and None. Files may be gzip, zstd, bz2 or xz compressed."""
+
     def read_from_stream(self: Iterable[builtins.tuple[str, Any]], chunk: int | None = None) -> _files_StreamReader:
         """`(name, data)` for each stream, whole or `chunk` at a time. An empty stream gives one empty pair."""
+
+    def read_jsonl(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, encoding: str = "utf-8"
+    ) -> _tables_JsonLinesReader:
+        """What `json.loads` makes of each line that is not blank. Files may be gzip, zstd, bz2 or xz compressed."""
+
+    def read_parquet(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, fill: Mapping[str, Any] | None = None
+    ) -> _tables_ParquetReader:
+        """A dict for each row, as pyarrow's `to_pylist` gives them."""
+
+    def read_text(self: Iterable[Any], *, encoding: str = "utf-8", errors: str = "strict") -> _tables_TextReader:
+        """Each line of each file, blank ones too, without its ending. Files may be gzip, zstd, bz2 or xz compressed."""
 
     def read_webdataset(self: Iterable[Any]) -> _reading_WebDatasetReader:
         """Tar shards to `{"__key__": "cat/01", "jpg": bytes, "cls": bytes}` for members `cat/01.jpg` and `cat/01.cls`."""
@@ -488,6 +568,11 @@ class IterMethods(Generic[T_co]):
 
     def slice(self: Iterable[Any], index: Any, stop: int | None = None, step: int | None = None) -> _fields_Slicer:
         """`item[index:stop:step]`. A list of indices or keys picks those, in the item's order, as does one key of a dict."""
+
+    def split(
+        self: Iterable[_T], weights: Mapping[Any, float], key: Key = None, *, salt: str | int = ""
+    ) -> builtins.dict[Any, IterDataPipe[_T]]:
+        """A dict with a pipe for each of `weights`. An item's split depends only on its key, the weights and `salt`."""
 
     def threadpool_map(
         self: Iterable[Any],

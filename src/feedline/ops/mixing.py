@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from dataclasses import dataclass
 from heapq import heapify, heappop, heapreplace
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from feedline.ops.tokens import Measure, measured
 from feedline.plan.builtin import size_of
 from feedline.plan.context import Context
 from feedline.plan.describe import label_of
-from feedline.plan.handover import Delay, TooSoon
+from feedline.plan.handover import Changes, TooSoon
 from feedline.plan.node import Node, Run
 from feedline.plan.planner import Plan
 from feedline.plan.scan import Place, Scan
@@ -80,7 +79,7 @@ class Mixer(Resumable[T_co]):
     def _joined(self, plans: list[Plan], context: Context) -> Plan:
         plan = super()._joined(plans, context)
         assert isinstance(plan.node, Scan)
-        context.book.changeable.add(node := _Weighted(self.weights, plan.node))
+        context.book.changeable.append(node := _Weighted(self.weights, plan.node))
         return plan._replace(node=node)
 
     def generate(self, place: Place, *inputs: Iterator[T_co]) -> Iterator[T_co]:
@@ -124,17 +123,15 @@ def _turns(clocks: list[float | None]) -> list[tuple[float, int]]:
 
 @dataclass(frozen=True, eq=False)
 class _Weighted(Node):
-    """Puts the weights in every position, even the first, and schedules a change if a position has others."""
+    """Gives the scan its weights, and the changes to come."""
 
     weights: list[float]
     scan: Scan
 
     def open(self, run: Run, state: State) -> Cursor:
-        start = [[None] * len(self.weights), [self.weights, _fresh_clocks(self.weights), []], 0, 0]
-        _, (weights, _, changes), _, emitted = state = deepcopy(state or start)
-        delay: Delay = run.delay or Delay(trial=False)
-        if (changes[-1][1] if changes else weights) != self.weights:
-            changes.append([emitted + delay.items, None if delay.trial else list(self.weights)])
-        else:
-            delay.unchanged.add(self)
-        return self.scan.open(run, state)
+        inner, carry, rested, emitted = state or ([None] * len(self.weights), None, 0, 0)
+        changes: Changes = run.changes or Changes({self: []})
+        weights, later = changes.schedule(self, self.weights, list(run.laps), rested, emitted)
+        return self.scan.open(
+            run, [inner, [weights, carry[1] if carry else _fresh_clocks(weights), later], rested, emitted]
+        )

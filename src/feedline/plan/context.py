@@ -27,7 +27,7 @@ class Book:
     """Ranks can each compute a part of what comes before the last stages."""
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
-    changeable: set[Any] = field(default_factory=set)
+    changeable: list[Any] = field(default_factory=list)
     """Nodes whose settings may differ from a checkpoint's."""
     plans: dict[Any, Any] = field(default_factory=dict)
     """Of the pipes that several others read."""

@@ -96,6 +96,8 @@ class Run:
     lane = Share()
     dealt: Cursor | None = None
     """This rank's batches, if several ranks share the epoch."""
+    changes: Any = None
+    """For steps whose settings changed at a checkpoint: see handover.py."""
     copies_sources = False
     """Another lane of this process reads the opaque sources themselves."""
     check_source: Callable[[str, str], None] | None = None

@@ -9,6 +9,7 @@ from feedline.core.seeds import in_task
 from feedline.core.torch_pipes import Share
 from feedline.plan.context import Context
 from feedline.plan.fusion import inside_batches
+from feedline.plan.handover import Handover
 from feedline.plan.lanes import Deal, Lane
 from feedline.plan.node import Apply, Node, Shuffling
 from feedline.plan.scan import Agreed, seeded
@@ -78,6 +79,8 @@ class Plan(NamedTuple):
         plan = self._past_readers()
         plan = plan if plan.one_to_one else plan.computed()
         plan = plan.shared_out() if plan.files else plan
+        if changeable := self.context.book.changeable:
+            plan = plan._replace(node=Handover(tuple(changeable), plan.node))
         return plan, plan._replace(node=Deal(plan.node))._applied().node
 
     def shared_out(self) -> "Plan":

@@ -26,6 +26,7 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group; the driver handles it.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A fork would wait for ever on threads that it did not inherit.
     keep_heap_warm()
     reopen(offsets)
     channel = Channel(connection, forked=jobs is not None)
