@@ -78,7 +78,7 @@ CASES = {
     "cycle": (SIZED, lambda data: numbers(5).shuffle().map(draw_from_everything).cycle(3).batch(2)),
     "cycle for ever": (SIZED, lambda data: numbers(5).shuffle().cycle().header(17)),
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
-    "mix": (SIZED, lambda data: fl.mix([numbers(140).map(draw_from_everything), numbers(9).shuffle()], [3, 1])),
+    "mix": (SIZED, lambda data: fl.mix([numbers(30).map(draw_from_everything), numbers(9).shuffle()], [3, 1])),
     "mix by size": (UNSIZED, lambda data: fl.mix([documents().cycle(), documents()], [2, 1], by=len, stop="first")),
     "pack": (UNSIZED, lambda data: documents().shuffle().pack(4, eos=0)),
     "pack, best fit": (UNSIZED, lambda data: documents().pack(5, best_fit=True, window=3).batch(2).collate()),

@@ -304,3 +304,12 @@ def test_a_packed_mix_resumes_on_other_ranks_under_other_weights(worlds, by):
         for batch in filter(None, chain(*batches)):
             tokens.update(batch["input_ids"][batch["segment_ids"] > 0].tolist())
     assert tokens == {n: 1 + n % 5 for n in range(1, 1801)}
+
+
+def test_other_weights_are_refused_where_ranks_share_out_one_mix():
+    def pipe(weights):
+        return fl.mix([[[1]] * 99, [[2]] * 99], weights, stop="first").map(list).pack(2)
+
+    states = [own[-1] for own in run_on(2, partial(pipe, [1, 1]), steps=3)[1]]
+    with pytest.raises(fl.StateError, match="cannot become"):
+        run_on(2, partial(pipe, [1, 2]), states)

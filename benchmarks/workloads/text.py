@@ -27,7 +27,7 @@ tokenizer = cache(load_tokenizer)
 
 
 def encode(texts):
-    return [np.array(encoding.ids, np.int32) for encoding in tokenizer().encode_batch_fast(texts)]
+    return [np.fromiter(encoding.ids, np.int32) for encoding in tokenizer().encode_batch_fast(texts)]
 
 
 def corpora():

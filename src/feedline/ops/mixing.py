@@ -77,7 +77,8 @@ class Mixer(Resumable[T_co]):
         return label_of("mix", len(self.datapipes), by=self.by, stop=self.stop)
 
     def _joined(self, plans: list[Plan], context: Context) -> Plan:
-        plan = super()._joined(plans, context)
+        # Each rank mixes its own share. Every nth item of one mix could be all of one pipe.
+        plan = super()._joined([plan.shared_out() for plan in plans], context)
         assert isinstance(plan.node, Scan)
         context.book.changeable.append(node := _Weighted(self.weights, plan.node))
         return plan._replace(node=node)
@@ -130,8 +131,8 @@ class _Weighted(Node):
 
     def open(self, run: Run, state: State) -> Cursor:
         inner, carry, rested, emitted = state or ([None] * len(self.weights), None, 0, 0)
-        changes: Changes = run.changes or Changes({self: []})
-        weights, later = changes.schedule(self, self.weights, list(run.laps), rested, emitted)
+        changes: Changes = run.changes or Changes({self: []}, run.lane)
+        weights, later = changes.schedule(self, self.weights, run, rested, emitted)
         return self.scan.open(
             run, [inner, [weights, carry[1] if carry else _fresh_clocks(weights), later], rested, emitted]
         )

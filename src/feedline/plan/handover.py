@@ -12,6 +12,8 @@ from typing import Any
 
 from feedline.core.block import After, Block, State
 from feedline.core.cursor import BlockCursor, Cursor
+from feedline.core.errors import StateError
+from feedline.core.torch_pipes import Share
 from feedline.plan.chunks import LARGEST_CHUNK
 from feedline.plan.node import Node, Run
 
@@ -28,17 +30,20 @@ class Changes:
     """What a run tells the steps whose settings may change."""
 
     histories: dict[Node, History]
+    lane: Share
     delay: int = 0
     trial: bool = False
     unchanged: set[Node] = field(default_factory=set)
 
-    def schedule(self, step: Node, settings: Any, laps: list[int], first: int, next_new: int) -> tuple[Any, History]:
+    def schedule(self, step: Node, settings: Any, run: Run, first: int, next_new: int) -> tuple[Any, History]:
         """The settings in force as a step goes on from item `first`, and each later change as [item number, settings].
 
         Items from `next_new` on were not yet handed out. Settings of None tell the step to raise TooSoon.
         """
-        history = self.histories[step]
+        history, laps = self.histories[step], list(run.laps)
         if changed := bool(history) and history[-1][1] != settings:
+            if run.lane != self.lane:  # Lanes that each keep a part of its items would change at different ones.
+                raise StateError(f"{history[-1][1]} cannot become {settings}: the ranks share out that step's items")
             history.append([max(history[-1][0], [laps, next_new + self.delay]), deepcopy(settings)])
         else:
             history[:] = history or [[[], deepcopy(settings)]]
@@ -69,7 +74,7 @@ class Handover(Node):
 
     def _opened(self, run: Run, state: State, delay: int, trial: bool) -> tuple[Changes, Cursor]:
         histories, inner = deepcopy(state) or ([[] for _ in self.changeable], None)
-        run.changes = Changes(dict(zip(self.changeable, histories, strict=True)), delay, trial)
+        run.changes = Changes(dict(zip(self.changeable, histories, strict=True)), run.lane, delay, trial)
         return run.changes, self.upstream.open(run, inner)
 
     def _is_enough(self, delay: int, run: Run, state: State) -> bool:
