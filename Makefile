@@ -26,9 +26,9 @@ bench-operators: .venv/.ready .venv-torchdata/.ready
 bench: .venv-peers/.ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 
-.venv/.ready: pyproject.toml
+.venv/.ready: pyproject.toml compat/torchdata/pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]" --editable compat/torchdata
 	$(BIN)/python -c "from examples.language_model import load_tokenizer; load_tokenizer()"  # Tests run offline.
 	touch $@
 

@@ -9,6 +9,7 @@ from feedline.ops.mixing import mix
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
+from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Place",
     "Resumable",
     "StateError",
+    "StatefulDataLoader",
     "WorkerError",
     "dataloader2",
     "datapipes",
