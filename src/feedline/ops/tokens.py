@@ -38,7 +38,7 @@ def as_rows(ends: Mapping[str, int | None], document: Any) -> Array:
         if len(column) != len(columns[IDS]):
             raise ValueError(f"This document has {len(column)} {name} for {len(columns[IDS])} {IDS}")
     count, closed = len(columns[IDS]), ends[IDS] is not None
-    rows = np.empty((len(ends), count + closed), np.int64)
+    rows: Array = np.empty((len(ends), count + closed), np.int64)
     for number, (name, column) in enumerate(columns.items()):
         rows[number, :count] = column
         if closed:
