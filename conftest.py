@@ -7,6 +7,7 @@ import zipfile
 
 import pyarrow.parquet
 import pytest
+from tfrecords import example, framed
 
 import feedline
 
@@ -17,6 +18,7 @@ _FILES = {
     "shops.csv": b"zip,staff,area\n0150,3,80.5\n5003,,41\n",
     "votes.jsonl": b'{"id": 1, "up": true}\n{"id": 2, "up": false}\n',
     "quiz.xz": lzma.compress(b"why?"),
+    "pets.tfrecord": framed([example({"legs": [4], "name": [b"cat"]})]),
 }
 _MEMBERS = {"cat.cls": b"3", "cat.txt": b"purrs"}
 

@@ -1,9 +1,9 @@
 """Every workload, by name."""
 
-from benchmarks.workloads import awkward, chain, datasets, images, resume, shards, tables, tensors, text
+from benchmarks.workloads import awkward, chain, datasets, images, resume, shards, tables, tensors, text, tfrecord
 
 WORKLOADS = {
     workload.name: workload
-    for module in (chain, tensors, datasets, shards, images, resume, awkward, tables, text)
+    for module in (chain, tensors, datasets, shards, images, resume, awkward, tfrecord, tables, text)
     for workload in module.ALL
 }

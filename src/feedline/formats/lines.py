@@ -15,7 +15,7 @@ from feedline.formats.compression import decompressed, sniff_compression
 from feedline.formats.limits import LONGEST_LINE
 from feedline.formats.text import check_start, undecodable
 from feedline.storage.local import LocalFile
-from feedline.storage.streams import file_of, open_path
+from feedline.storage.streams import file_of, part_of
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SLACK, _LARGE_READ = 1 << 12, 1 << 20
@@ -60,7 +60,7 @@ class Text(NamedTuple):
     @contextmanager
     def reader(self, offset: int) -> Iterator[Callable[[int], bytes]]:
         """A function that gives at least so many bytes; fewer only at the end."""
-        with open_path(self.file.path) as stream:
+        with part_of(self.file, 0, self.file.size) as stream:
             source = file_of(stream)
             source.seek(offset if self.can_seek else 0)
             if self.compression:
@@ -73,11 +73,10 @@ class Text(NamedTuple):
             yield read
 
     def _read(self, source: Any, size: int) -> bytes:
-        with self.file.opened():  # It raises if the file has changed.
-            try:
-                data: bytes = source.read(size).encode() if self.recoding else source.read(size)
-            except UnicodeError as error:
-                raise undecodable(self.file.path, error) from error
+        try:
+            data: bytes = source.read(size).encode() if self.recoding else source.read(size)
+        except UnicodeError as error:
+            raise undecodable(self.file.path, error) from error
         return data
 
     def pieces(self, offset: int, stop: int | None, step: int, record_end: RecordEnd) -> Iterator["Piece"]:
@@ -142,6 +141,10 @@ class LineFile:
     start: int
     parse: Callable[[Piece], Items]
     record_end: RecordEnd = line_end
+
+    @property
+    def slow_to_cut(self) -> bool:
+        return not self.text.can_seek
 
     def stripes(self, count: int) -> list[int]:
         """The starts of up to `count` runs of records, about equally long."""

@@ -23,6 +23,7 @@ from feedline.ops import (
     prefetching,
     random_split,
     reading,
+    records,
     sharding,
     shuffling,
     sources,
@@ -30,6 +31,7 @@ from feedline.ops import (
     syncing,
     tables,
     wrapping,
+    writing,
 )
 
 __all__ = [
@@ -55,6 +57,7 @@ __all__ = [
     "prefetching",
     "random_split",
     "reading",
+    "records",
     "sharding",
     "shuffling",
     "sources",
@@ -62,4 +65,5 @@ __all__ = [
     "syncing",
     "tables",
     "wrapping",
+    "writing",
 ]

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 from feedline.core.block import Items
 from feedline.formats.lines import Cut
 from feedline.ops.splits import LANES, Group, Part, Round, Splits
+from feedline.ops.streamed import Streamed
 from feedline.plan.node import Job, Run
 from feedline.storage.local import LocalFile
 
@@ -20,11 +21,18 @@ _WORTH_WORKERS_BYTES = 16 << 20
 
 
 class Cuttable(Protocol):
+    @property
+    def slow_to_cut(self) -> bool:
+        """Cutting it takes decompressing."""
+
     def stripes(self, count: int) -> list[int]:
         """The offsets of up to `count` runs of samples that can be read side by side."""
 
     def cuts(self, offset: int, stop: int | None, step: int) -> Iterator[Cut]:
         """At least one, each of about `step` bytes."""
+
+
+Opener = Callable[[LocalFile], Cuttable]
 
 
 @dataclass(eq=False)
@@ -50,6 +58,19 @@ class _Place(NamedTuple):
     samples: int
 
 
+def cuts_of(lane: tuple[Cuttable, _Place]) -> Iterator[Cut]:
+    """An error becomes the last piece: raised in a worker's generator, it could be skipped, and the file's rest too."""
+    file, place = lane
+    try:
+        yield from file.cuts(place.offset, place.stop, place.step)
+    except Exception as error:
+        yield partial(_raise, error), None
+
+
+def _raise(error: Exception) -> Items:
+    raise error
+
+
 class _Planned(NamedTuple):
     group: Group
     """As it was opened."""
@@ -60,7 +81,9 @@ class _Planned(NamedTuple):
 class Pieces(Splits):
     """A lane is a file or, where there are too few to mix well, a stripe of one. A round is a piece from each."""
 
-    open_file: Callable[[LocalFile], Cuttable] = field(kw_only=True)
+    open_file: Opener = field(kw_only=True)
+    streamed: Streamed = field(kw_only=True)
+    """Of `cuts_of`."""
 
     def _rounds(self, run: Run, groups: Iterator[Group]) -> Iterator[Round]:
         opened = None
@@ -86,14 +109,20 @@ class Pieces(Splits):
             opened = cache(self.open_file)
             group = group._replace(places=group.places or self._places(group.files, opened))
             places = {lane: _Place(*place) for lane, place in enumerate(group.places) if place}
-            lanes = {n: opened(group.files[at.file]).cuts(at.offset, at.stop, at.step) for n, at in places.items()}
+            lanes = {n: self._cuts(run, group.files[at.file], opened, at) for n, at in places.items()}
             while lanes:
                 cuts = {lane: next(each) for lane, each in lanes.items()}
                 results = run.submit(self.job, [(parse,) for parse, _ in cuts.values()])
                 yield _Planned(group, {lane: (got, cuts[lane][1]) for lane, got in zip(cuts, results, strict=True)})
                 lanes = {lane: each for lane, each in lanes.items() if cuts[lane][1] is not None}
 
-    def _places(self, files: list[LocalFile], opened: Callable[[LocalFile], Cuttable]) -> list[_Place]:
+    def _cuts(self, run: Run, file: LocalFile, opened: Opener, place: _Place) -> Iterator[Cut]:
+        lane = opened(file), place
+        if self.job.costly and lane[0].slow_to_cut and file.size > _ROUND_BYTES and not run.plain:
+            return self.streamed.items(run, lane, self.job.label)
+        return cuts_of(lane)
+
+    def _places(self, files: list[LocalFile], opened: Opener) -> list[_Place]:
         """Each lane's step is in proportion to its length, so that they end together."""
         total, most = max(1, sum(file.size for file in files)), LANES if self.interleaved else 1
         stripes = [opened(file).stripes(max(1, most * file.size // total)) for file in files]

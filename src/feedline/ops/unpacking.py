@@ -6,17 +6,14 @@ decompressed bytes, and a resume decompresses up to its offset without parsing.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from feedline.core.block import Block, State, no_position, objects
-from feedline.core.cursor import BlockCursor, Cursor
 from feedline.formats.compression import decompressed
 from feedline.formats.forward import HEAD_BYTES, Forward
+from feedline.ops.streamed import Streamed
 from feedline.plan.context import Book
-from feedline.plan.node import Apply, Node, Run
-from feedline.plan.stage import Stage, Yields
+from feedline.plan.node import Run
 from feedline.storage.local import LocalFile
 from feedline.storage.streams import part_of
 
@@ -36,25 +33,6 @@ def _pieces(read: ReadStream, start: tuple[str, LocalFile, int]) -> Iterator[Pie
     kind, file, offset = start
     reopen = partial(_open, kind, file)
     return read(Forward(file.path, reopen(), reopen), offset)
-
-
-@dataclass(frozen=True)
-class _Start(Node):
-    starts: list[tuple[str, LocalFile, int]]
-
-    def open(self, run: Run, state: State) -> Cursor:
-        origins = objects([f"a {kind} file" for kind, _, _ in self.starts])
-        return BlockCursor(iter([Block(self.starts, origins, no_position)]), None)
-
-
-class _SharedJob(Apply):
-    """Its copies, one for each file, are the same job to a loader."""
-
-    def __hash__(self) -> int:
-        return id(self.stages)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Apply) and self.stages is other.stages
 
 
 class Lane:
@@ -81,9 +59,7 @@ class Unpacking:
     """How to read a format's compressed files. `sniff` gives the compression that a file's first bytes show."""
 
     def __init__(self, book: Book, label: str, sniff: Callable[[bytes], str | None], read: ReadStream) -> None:
-        stage = Stage(label, partial(_pieces, read), Yields.EACH_RESULT, False, unbounded=True, reads=True, costly=True)
-        self._sniff, self._node = sniff, _SharedJob(_Start([]), (stage,), 0, None, True)
-        book.jobs.append(self._node)
+        self._sniff, self._streamed = sniff, Streamed(book, label, partial(_pieces, read))
 
     def lane(self, run: Run, file: LocalFile, offset: int) -> Lane | None:
         """None if the file is plain."""
@@ -91,4 +67,4 @@ class Unpacking:
             kind = self._sniff(opened.read(0, HEAD_BYTES))
         if kind is None:
             return None
-        return Lane(iter(run.apply(replace(self._node, upstream=_Start([(kind, file, offset)])), None)))
+        return Lane(self._streamed.items(run, (kind, file, offset), f"a {kind} file"))
