@@ -84,7 +84,7 @@ CASES = {
     "mix by size": (UNSIZED, lambda data: fl.mix([documents().cycle(), documents()], [2, 1], by=len, stop="first")),
     "pack": (UNSIZED, lambda data: documents().shuffle().pack(4, eos=0)),
     "pack, best fit": (UNSIZED, lambda data: documents().pack(5, best_fit=True, window=3).batch(2).collate()),
-    "batch_by_size": (UNSIZED, lambda data: documents().shuffle().batch_by_size(12, window=2).collate(pad=0)),
+    "batch_by_size": (UNSIZED, lambda data: documents().batch_by_size(12, window=2).collate(pad=0)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
     "read_text": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_text().shuffle(buffer_size=4)),
