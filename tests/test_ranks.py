@@ -5,7 +5,8 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 import pytest
 import torch.distributed as dist
@@ -299,3 +300,28 @@ def test_very_many_ranks_go_straight_to_their_batches():
         list(islice(loader := loader_of(pipe, rank=5, world_size=512), steps))
         (alone := loader_of(pipe)).load_state_dict(loader.state_dict())
         assert list(iter(alone)) == whole[steps * 512 :]
+
+
+@pytest.mark.parametrize("by", [None, len])
+@pytest.mark.parametrize("worlds", [(2, 3, 1), (1, 4, 2)])
+def test_a_packed_mix_resumes_on_other_ranks_under_other_weights(worlds, by):
+    def pipe(weights):
+        corpora = [fl.source(range(first, first + 900)).map(lambda n: [n] * (1 + n % 5)) for first in (1, 901)]
+        return fl.mix(corpora, weights, by).pack(8, best_fit=True, window=40).batch(2).collate()
+
+    tokens, states = Counter(), None
+    for world, weights, steps in zip(worlds, ([9, 1], [1, 9], [1, 1]), (5, 30, None), strict=True):
+        batches, each = run_on(world, partial(pipe, weights), states, steps)
+        states = [own[-1] for own in each]
+        for batch in filter(None, chain(*batches)):
+            tokens.update(batch["input_ids"][batch["segment_ids"] > 0].tolist())
+    assert tokens == {n: 1 + n % 5 for n in range(1, 1801)}
+
+
+def test_other_weights_are_refused_where_ranks_share_out_one_mix():
+    def pipe(weights):
+        return fl.mix([[[1]] * 99, [[2]] * 99], weights, stop="first").map(list).pack(2)
+
+    states = [own[-1] for own in run_on(2, partial(pipe, [1, 1]), steps=3)[1]]
+    with pytest.raises(fl.StateError, match="cannot become"):
+        run_on(2, partial(pipe, [1, 2]), states)
