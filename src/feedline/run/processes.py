@@ -7,7 +7,6 @@ import pickle
 import signal
 import sys
 import time
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -18,16 +17,15 @@ from typing import Any
 
 import cloudpickle
 
-from feedline.core.errors import WorkerError
 from feedline.core.slabs import SMALLEST_SLAB
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.descriptors import read_offsets
 from feedline.run.pickling import dumps
+from feedline.run.recovery import resubmit
 from feedline.run.task import Pool, Reply, Task
 from feedline.run.worker import serve
 
-_ATTEMPTS = 3
 _MESSAGE_SECONDS = 100e-6
 
 _open_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
@@ -151,13 +149,7 @@ class Processes(Pool):
         self._workers.remove(dead)
         ending = _stop([dead])[0]
         self.grow(len(self._workers) + 1)
-        for place, (task, deaths) in enumerate(dead.tasks):
-            if place == 0 and deaths + 1 == _ATTEMPTS:
-                error = WorkerError(f"{_ATTEMPTS} workers died running {task.job.label}; the last {ending}")
-                task.reply = Reply(None, error)
-            else:
-                self._send(task, deaths + (place == 0))
-        warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
+        resubmit(dead.tasks, ending, self._send)
 
     def transport_seconds(self, task: Task) -> float:
         buffers: list[pickle.PickleBuffer] = []
