@@ -1,6 +1,7 @@
 """Reusable memory for large results. Touching fresh pages costs far more than the copy that fills them."""
 
 import math
+import mmap
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -15,6 +16,8 @@ from feedline.core.block import Array
 
 SMALLEST_SLAB = 1 << 17
 
+_mapped: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
 
 class Leases:
     """Lends memory as arrays, and reports each loan's end: when the last view of its array dies."""
@@ -28,6 +31,8 @@ class Leases:
         array = np.frombuffer(memory, np.uint8)
         ended = self._ended
         self._out[key] = weakref.ref(array, lambda _: ended.append(key))
+        if len(array) >= SMALLEST_SLAB and isinstance(memory.obj, mmap.mmap):
+            _mapped[address(memory)] = array
         return array
 
     def holder(self, key: int) -> Array | None:
@@ -51,6 +56,12 @@ def keep_heap_warm() -> None:
 
 def address(memory: memoryview) -> int:
     return int(np.frombuffer(memory, np.uint8).ctypes.data)
+
+
+def mapped_slab(start: int) -> memoryview | None:
+    """The memory that is on loan from this address, if it shares no page with the heap. The view is not a lease."""
+    array = None if start % mmap.PAGESIZE else _mapped.get(start)
+    return None if array is None else memoryview(array.base)  # type: ignore[arg-type]
 
 
 class Slabs:

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal
 
@@ -38,6 +38,9 @@ class ImageDecoder(Each[Any]):
     `apply_exif_orientation` is set.
     """
 
+    _leaves_bytes = False
+    """A loader calls `_normalize_batch` on its device instead."""
+
     def __init__(
         self,
         datapipe: Iterable[Any],
@@ -63,7 +66,19 @@ class ImageDecoder(Each[Any]):
         transform = self.to_tensor
         options = "".join(f", {name}={getattr(transform, name)!r}" for name in _OPTIONS if getattr(transform, name))
         random = transform.flip or transform.crop == "random"
+        transform = replace(transform, normalize=None) if self._leaves_bytes else transform
         return Stage(f"decode_image({self.key!r}{options})", partial(_decode_key, self.key, transform), random=random)
+
+    def _normalize_batch(self, batch: Any) -> Any:
+        scale, shift = _constants_on(batch[self.key].device, self.to_tensor)
+        batch[self.key] = (batch[self.key] * scale).sub_(shift)
+        return batch
+
+
+@lru_cache
+def _constants_on(device: torch.device, transform: "_ToTensor") -> list[torch.Tensor]:
+    """Kept, since copying them to a GPU waits for all the work queued there."""
+    return [torch.from_numpy(constant).to(device) for constant in transform._scale_and_shift]
 
 
 _OPTIONS = ("size", "crop", "flip", "normalize", "apply_exif_orientation")
