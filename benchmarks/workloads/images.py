@@ -165,3 +165,55 @@ def filtered_dataloader(data):
     return DataLoader(
         Filtered(vision_dataset(data, pillow=False)), 64, num_workers=CORES, persistent_workers=True
     ).__iter__
+
+
+ON_RAY = [Workload("jpeg-ray", 1.5, partial(images, 4096, 500, 375, False), partial(ids, False))]
+ALL += ON_RAY
+
+
+def start_ray():
+    """A cluster of one node for this contestant, on the loopback address."""
+    import os
+    import secrets
+
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_TOKEN=secrets.token_hex()
+    )
+    import ray
+
+    ray.init("local", num_cpus=CORES, include_dashboard=False, object_store_memory=1 << 30, logging_level="error")
+    return ray
+
+
+@enter(ON_RAY, "feedline", "simplejpeg")
+def ray_executor(data):
+    start_ray()
+    return fl.Loader(pipe(data), executor="ray").__iter__
+
+
+def decode_block(block):
+    from torchvision import io
+    from torchvision.transforms import v2
+
+    transform = v2.Compose([v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()])
+    paths = block["path"].tolist()
+    files = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in block.get("bytes", ())] or paths
+    pixels = torch.stack([transform(io.decode_image(file, mode="RGB")) for file in files])
+    return {"image": pixels.numpy(), "label": np.array([int(path.split("/")[-2]) for path in paths])}
+
+
+@enter(ON_RAY, "Ray Data, read_binary_files", VISION, reads=True)
+@enter(ON_RAY, "Ray Data, from paths", VISION, reads=False)
+def ray_data(data, reads):
+    """One fused task decodes each block, and batches never span two. Many epochs are one execution."""
+    ray, epochs, block_size = start_ray(), 32, 256  # Blocks of 64 are a third slower.
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True  # So that each epoch has every image once.
+    paths = [path for _ in range(epochs) for path in random.sample(data.paths(), data.count)]
+    if reads:
+        files = ray.data.read_binary_files(paths, include_paths=True, override_num_blocks=len(paths) // block_size)
+    else:
+        files = ray.data.from_items([{"path": path} for path in paths], override_num_blocks=len(paths) // block_size)
+    batches = files.map_batches(decode_block, batch_size=64).iter_batches(batch_size=64, prefetch_batches=2)
+    return in_epochs(batches, data.count // 64)
