@@ -3,54 +3,35 @@
 import multiprocessing
 import operator
 import weakref
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, Generic, Literal, Self, TypeVar
 
-import torch.distributed
+import torch.utils.data
 
-from feedline.core.block import After, State, as_values
+from feedline.core.block import State, as_values
 from feedline.core.seeds import draw_seed
+from feedline.core.torch_pipes import Share
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
 from feedline.plan.context import DEFAULT_REPLICAS, Book, Context
 from feedline.plan.node import Apply
+from feedline.ranks import positions, states
+from feedline.ranks.rules import Tail
+from feedline.ranks.sharing import Sharing
+from feedline.ranks.team import Team
 from feedline.run import checkpoint
 from feedline.run.apply import ApplyJob
 from feedline.run.cores import usable_cores
 from feedline.run.driver import Epoch
 from feedline.run.expansion import ExpansionJob
+from feedline.run.passes import Pass
 from feedline.run.processes import Processes
 from feedline.run.scheduler import Scheduler
 from feedline.run.threads import Threads
 
 T = TypeVar("T")
-
-
-class _Pass:
-    """An epoch in progress. Handing out a batch costs nothing here: the position is worked out on demand."""
-
-    def __init__(self, run: Epoch, start: State, source_start: State) -> None:
-        self.run, self.source_start = run, source_start
-        self.blocks: Iterator[Any] = iter(())
-        self._start = start
-        self._after: After | None = None
-        self._count = 0
-        self._items: Iterator[Any] = iter(())
-
-    def hand_out(self, items: Sequence[Any], after: After) -> Iterator[Any]:
-        self._after, self._count, self._items = after, len(items), iter(items)
-        return self._items
-
-    def position(self) -> State:
-        if self._after is None:
-            return deepcopy(self._start)
-        return self._after(self._count - 1 - operator.length_hint(self._items))
-
-    def abandon(self) -> None:
-        deque(self._items, maxlen=0)
-        self.blocks = iter(())
 
 
 class Loader(Generic[T]):
@@ -62,7 +43,10 @@ class Loader(Generic[T]):
         executor: "process" or "thread". On threads, only `fl.rng()` is seeded.
         seed: By default, drawn from torch's global generator.
         ordered: False hands batches over as they finish.
-        timeout: Seconds to wait for a worker's result before raising TimeoutError.
+        rank, world_size: This loader's place among the data-parallel ranks; by default, torch.distributed's.
+        group: Their process group, if it is not the whole job.
+        tail: "even" cuts the last batches so that all ranks take equal steps; "drop" drops them; or "uneven".
+        timeout: Seconds to wait for a worker's result or another rank before raising TimeoutError.
         start_method: "fork" (the default on Linux), "forkserver" or "spawn" (the default elsewhere).
         replicas: How many sharded copies to run of your own pipe, if a `sharding_filter` feeds it.
 
@@ -75,6 +59,8 @@ class Loader(Generic[T]):
     True
     """
 
+    _in_order = False
+
     def __init__(
         self,
         pipe: Iterable[T] | torch.utils.data.Dataset[T],
@@ -83,6 +69,10 @@ class Loader(Generic[T]):
         executor: Literal["process", "thread"] = "process",
         seed: int | None = None,
         ordered: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        group: Any = None,
+        tail: Tail = "even",
         timeout: float | None = None,
         start_method: str | None = None,
         replicas: int = DEFAULT_REPLICAS,
@@ -90,12 +80,16 @@ class Loader(Generic[T]):
         _check_arguments(workers, executor, timeout)
         self._pipe = source(pipe)
         self._book = book = Book(replicas)
-        self._node = plan_of(self._pipe, Context(book, plain=False)).finished().node
+        self._team = team = Team(rank, world_size, group, timeout)
+        context = Context(book, plain=False, in_order=self._in_order, share=Share())
+        undealt, self._node = plan_of(self._pipe, context).dealt()
         self._applies = {
             node: (ExpansionJob if node.unbounded else ApplyJob)(node.stages, node.batch_size)
             for node in book.jobs
             if isinstance(node, Apply)
         }
+        last_job = self._applies[self._node] if isinstance(self._node, Apply) else None
+        self._sharing = Sharing(team, tail, self._pipe, undealt, self._node, last_job)
         jobs = [self._applies[job] if isinstance(job, Apply) else job for job in book.jobs]
         pool = Threads() if executor == "thread" else Processes(jobs, start_method)
         if workers == "auto":
@@ -107,11 +101,20 @@ class Loader(Generic[T]):
         self._scheduler = Scheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
         self._ordered = ordered
-        self._seed = draw_seed() if seed is None else operator.index(seed)
+        self._find_seed = team.first_ranks_seed(draw_seed()) if seed is None else operator.index(seed).__int__
         self._epoch = 0
         self._resume_at: State = None
-        self._pass: _Pass | None = None
+        self._pass: Pass | None = None
         self._data: str | None = None
+
+    @cached_property
+    def _seed(self) -> int:
+        return self._find_seed()
+
+    @property
+    def is_filler(self) -> bool:
+        """Whether the last batch repeats another rank's, as it must if too few samples were left to go round."""
+        return bool(self._pass and positions.is_filler(self._pass.position()))
 
     @property
     def epoch(self) -> int:
@@ -125,7 +128,7 @@ class Loader(Generic[T]):
 
     def __len__(self) -> int:
         pipe: Any = self._pipe
-        return len(pipe)
+        return self._sharing.steps(len(pipe))
 
     def __iter__(self) -> Generator[T, None, None]:
         if self._pass is not None:
@@ -144,10 +147,16 @@ class Loader(Generic[T]):
             current.blocks = iter(())
         self._stop_at(self._epoch + 1, None)
 
-    def _begin(self) -> _Pass:
-        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, None if self._ordered else self._node)
-        current = _Pass(run, self._resume_at, self._own_states())
-        current.blocks = self._node.open(run, self._resume_at).blocks()
+    def _begin(self) -> Pass:
+        dealt = self._team.world > 1 or positions.is_dealt(self._resume_at)
+        unordered = None if self._ordered or dealt else self._node
+        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, unordered)
+        current = Pass(run, self._resume_at, self._own_states())
+        if dealt:
+            facts = {"seed": self._seed, "epoch": self._epoch}
+            current.blocks = self._sharing.blocks(run, self._resume_at, facts, self._scheduler.read_ahead)
+        else:
+            current.blocks = self._node.open(run, self._resume_at).blocks()
         self._pass, self._resume_at, self._data = current, None, None
         return current
 
@@ -168,27 +177,39 @@ class Loader(Generic[T]):
         epoch = operator.index(epoch)
         self._stop_at(epoch, self._resume_at if epoch == self._epoch else None)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, as small plain data."""
-        current = self._pass
-        position = current.position() if current else deepcopy(self._resume_at)
-        own_state = deepcopy(current.source_start) if current else self._own_states()
-        self._data = self._data or self._book.data()
-        place = checkpoint.Place(self._seed, self._epoch, position, own_state)
-        return checkpoint.save(place, self._book.steps, self._data)
+    def state_dict(self, *, all_ranks: bool = False) -> dict[str, Any]:
+        """The position after the last batch handed out, as small plain data.
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass continue from `state`. One from another pipeline or other data is a `StateError`."""
-        place = checkpoint.load(state, self._book.steps, self._book.data())
+        With `all_ranks`, every rank must call it, and each gets a state that any number of ranks can load.
+        """
+        current, steps = self._pass, self._book.steps
+        position = positions.stored(current.position()) if current else deepcopy(self._resume_at)
+        own_state = deepcopy(current.source_start) if current else self._own_states()
+        self._data = data = self._data or self._book.data()
+        state = checkpoint.save(checkpoint.Place(self._seed, self._epoch, position, own_state), steps, data)
+        as_one_value = states.called_by_distributed_checkpoint()
+        if (all_ranks or as_one_value) and (self._sharing.lanes > 1 or positions.is_partial(position)):
+            state = checkpoint.save(states.place_of(self._team.everyones(state), steps, data), steps, data)
+        return states.as_one_value(state, self._team.world) if as_one_value else state
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make the next pass continue from a state, or from the list of every rank's.
+
+        One from another pipeline or other data, or that is not enough for this rank, is a `StateError`.
+        """
+        place = states.place_of(
+            state if isinstance(state, list | tuple) else [state], self._book.steps, self._book.data()
+        )
+        positions.check_usable(place.position, self._team.rank, self._team.world)
         self._stop_at(place.epoch, deepcopy(place.position))
-        self._seed, self._data = place.seed, None
+        self._seed, self._data, self._sharing.agreed = place.seed, None, False
         for opaque, own_state in zip(self._book.opaques, place.source or (), strict=False):
             opaque.restore(own_state)
 
     def close(self) -> None:
         """Stop the workers. The position is kept: iterating again starts new ones, and goes on from there."""
         if self._pass is not None:
-            self._stop_at(self._epoch, self._pass.position())
+            self._stop_at(self._epoch, positions.stored(self._pass.position()))
         self._scheduler.close()
 
     def __enter__(self) -> Self:
@@ -205,9 +226,3 @@ def _check_arguments(workers: Any, executor: str, timeout: float | None) -> None
         raise ValueError(f"executor must be 'process' or 'thread', not {executor!r}")
     if timeout is not None and timeout <= 0:
         raise ValueError(f"timeout must be positive or None, not {timeout!r}")
-    if (
-        torch.distributed.is_available()
-        and torch.distributed.is_initialized()
-        and torch.distributed.get_world_size() > 1
-    ):
-        raise NotImplementedError("Loader does not shard by rank, so every rank would train on every sample")

@@ -49,7 +49,9 @@ class Batcher(Operator[DataChunk[T_co]]):
         return f"batch({self.batch_size}{', drop_last=True' * self.drop_last})"
 
     def _extend(self, plan: Plan) -> Plan:
-        return plan.batched(partial(_Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class)
+        return plan.batched(
+            partial(_Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class, self.drop_last
+        )
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)
@@ -66,6 +68,10 @@ class _Batches(Node):
     drop_last: bool
     wrapper: Wrapper | None
     upstream: Node
+
+    def extent(self) -> tuple[int, int] | None:
+        inner = self.upstream.extent()
+        return inner and (inner[0] // self.size if self.drop_last else -(-inner[0] // self.size), inner[1] * self.size)
 
     def open(self, run: Run, state: State) -> Cursor:
         upstream = self.upstream.open(run, state)

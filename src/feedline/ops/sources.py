@@ -48,11 +48,14 @@ class Indexed(Node):
     def limited(self, count: int) -> Node | None:
         return replace(self, limit=count) if self.limit is None and self.shuffling is None else None
 
+    def extent(self) -> tuple[int, int]:
+        return len(self.data) if self.limit is None else min(self.limit, len(self.data)), 1
+
     def open(self, run: Run, state: State) -> Cursor:
         return BlockCursor(self._blocks(run, state or 0), state)
 
     def _blocks(self, run: Run, start: int) -> Iterator[Block]:
-        size = len(self.data) if self.limit is None else min(self.limit, len(self.data))
+        size = self.extent()[0]
         base = run.origins.reserve(id(self.data), self.namer, size)
         order = self.shuffling and keyed_order(size, self.shuffling.seed(run))
         count, memo = _FIRST_BLOCK, dict[int, Any]()
@@ -89,7 +92,7 @@ def _copied(items: Any, memo: dict[int, Any]) -> list[Any]:
 class Source(Seeded, Builtin[T_co]):
     """Its `set_seed` only lets torch's DataLoader give every worker and rank the same seed."""
 
-    _data_attributes = ("data",)
+    _local, _data_attributes = True, ("data",)
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -117,7 +120,13 @@ def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
     context.book.sources.append(partial(_fingerprint, data))
     stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
     mutable = type(data) in (list, tuple)
-    return Plan(Indexed(data, namer, copies=copies and mutable), context, stages, immutable_items=not mutable)
+    return Plan(
+        Indexed(data, namer, copies=copies and mutable),
+        context,
+        stages,
+        immutable_items=not mutable,
+        share=context.share,
+    )
 
 
 def _fetch(data: Any) -> Stage:
