@@ -84,6 +84,12 @@ def test_batches_and_states_are_as_without_a_device(make, workers):
             assert epoch(loader) == batches[step:]
 
 
+@pytest.mark.parametrize("rank", range(3))
+def test_a_rank_gets_the_batches_and_states_that_it_would_without_a_device(rank):
+    pipe, options = images().shuffle().batch(3).collate(), {"seed": 1, "workers": 0, "rank": rank, "world_size": 3}
+    assert epoch_with_states(fl.Loader(pipe, device="cpu", **options)) == epoch_with_states(fl.Loader(pipe, **options))
+
+
 def test_an_error_comes_after_the_batches_before_it():
     loader, seen = fl.Loader(fl.source([2, 1, 0]).map(lambda x: 2 // x), device="cpu"), []
     with pytest.raises(ZeroDivisionError):
@@ -173,9 +179,9 @@ class SlowBus:
 @pytest.mark.parametrize(("workers", "refuses", "staged"), [(2, False, False), (2, True, True), (0, False, True)])
 def test_slabs_stay_pinned_and_unchanged_until_their_copies_end(monkeypatch, workers, refuses, staged):
     bus = SlowBus(monkeypatch, refuses)
-    with fl.Loader(large(200, lambda index: 40_000 + 100 * index), workers=workers, device="cuda") as loader:
+    with fl.Loader(large(200, lambda index: 20_000 + 50 * index), workers=workers, device="cuda") as loader:
         batches = list(loader)
-    assert [batch.unique().tolist() for batch in batches] == [[index] for index in range(200)]
+    assert all((batch.numpy() == index).all() for index, batch in zip(range(200), batches, strict=True))
     assert [call for call in bus.calls if call != "stage"][:5] == ["copy", "copy", "wait", "record", "copy"]
     assert ("stage" in bus.calls) == staged
     assert not bus.pinned

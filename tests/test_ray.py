@@ -79,6 +79,14 @@ def test_batches_and_checkpoints_are_those_of_local_workers(cluster, tmp_path, m
         assert epoch(loader) == batches[3:]
 
 
+def test_ranks_share_the_cluster(cluster):
+    pipe = fl.source(range(8)).map(lambda _: where()[0])
+    first, second = (fl.Loader(pipe, seed=0, executor="ray", rank=rank, world_size=2) for rank in range(2))
+    with first, second:
+        assert set(first).isdisjoint(second)
+        assert first.workers == second.workers == 1
+
+
 def test_large_tensors_are_writable_and_never_change(call):
     kept = call(*[lambda value=value: torch.full((1 << 16,), value) for value in range(40)])
     kept[0] += 100

@@ -13,6 +13,7 @@ import torch.utils.data
 from feedline.core.block import State, as_values
 from feedline.core.seeds import draw_seed
 from feedline.core.torch_pipes import Share
+from feedline.ops.handover import handed_over
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
 from feedline.plan.context import DEFAULT_REPLICAS, Book, Context
@@ -24,10 +25,12 @@ from feedline.ranks.team import Team
 from feedline.run import checkpoint
 from feedline.run.apply import ApplyJob
 from feedline.run.cores import usable_cores
+from feedline.run.device import on_device
 from feedline.run.driver import Epoch
 from feedline.run.expansion import ExpansionJob
 from feedline.run.passes import Pass
 from feedline.run.processes import Processes
+from feedline.run.ray import Actors
 from feedline.run.scheduler import Scheduler
 from feedline.run.threads import Threads
 
@@ -40,9 +43,10 @@ class Loader(Generic[T]):
     Args:
         pipe: A pipe, or anything that `fl.source` takes.
         workers: How many to start; 0 runs inline. "auto" times the first tasks and starts as many as pay.
-        executor: "process" or "thread". On threads, only `fl.rng()` is seeded.
+        executor: "process", "thread" or "ray". On threads, only `fl.rng()` is seeded. On Ray, "auto" is every CPU.
         seed: By default, drawn from torch's global generator.
         ordered: False hands batches over as they finish.
+        device: Where the batches' tensors should be. Copies to a GPU run one batch ahead.
         rank, world_size: This loader's place among the data-parallel ranks; by default, torch.distributed's.
         group: Their process group, if it is not the whole job.
         tail: "even" cuts the last batches so that all ranks take equal steps; "drop" drops them; or "uneven".
@@ -66,9 +70,10 @@ class Loader(Generic[T]):
         pipe: Iterable[T] | torch.utils.data.Dataset[T],
         *,
         workers: int | Literal["auto"] = "auto",
-        executor: Literal["process", "thread"] = "process",
+        executor: Literal["process", "thread", "ray"] = "process",
         seed: int | None = None,
         ordered: bool = True,
+        device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
@@ -78,6 +83,8 @@ class Loader(Generic[T]):
         replicas: int = DEFAULT_REPLICAS,
     ) -> None:
         _check_arguments(workers, executor, timeout)
+        self._device = None if device is None else torch.device(device)
+        pipe, self._finishes = handed_over(pipe) if self._device else (pipe, [])
         self._pipe = source(pipe)
         self._book = book = Book(replicas)
         self._team = team = Team(rank, world_size, group, timeout)
@@ -91,7 +98,11 @@ class Loader(Generic[T]):
         last_job = self._applies[self._node] if isinstance(self._node, Apply) else None
         self._sharing = Sharing(team, tail, self._pipe, undealt, self._node, last_job)
         jobs = [self._applies[job] if isinstance(job, Apply) else job for job in book.jobs]
-        pool = Threads() if executor == "thread" else Processes(jobs, start_method)
+        if executor == "ray":
+            pool: Any = Actors(jobs, team.rank, team.world)
+            workers = pool.usable_cpus() if workers == "auto" else workers
+        else:
+            pool = Threads() if executor == "thread" else Processes(jobs, start_method)
         if workers == "auto":
             may_start = executor == "thread" or not multiprocessing.current_process().daemon
             most = usable_cores() if may_start else 0
@@ -157,6 +168,8 @@ class Loader(Generic[T]):
             current.blocks = self._sharing.blocks(run, self._resume_at, facts, self._scheduler.read_ahead)
         else:
             current.blocks = self._node.open(run, self._resume_at).blocks()
+        if self._device:
+            current.blocks = on_device(current.blocks, self._device, self._finishes)
         self._pass, self._resume_at, self._data = current, None, None
         return current
 
@@ -222,7 +235,7 @@ class Loader(Generic[T]):
 def _check_arguments(workers: Any, executor: str, timeout: float | None) -> None:
     if workers != "auto" and (not isinstance(workers, int) or workers < 0):
         raise ValueError(f"workers must be 'auto' or a count, not {workers!r}")
-    if executor not in ("process", "thread"):
-        raise ValueError(f"executor must be 'process' or 'thread', not {executor!r}")
+    if executor not in ("process", "thread", "ray"):
+        raise ValueError(f"executor must be 'process', 'thread' or 'ray', not {executor!r}")
     if timeout is not None and timeout <= 0:
         raise ValueError(f"timeout must be positive or None, not {timeout!r}")

@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from feedline.core.errors import WorkerError
 from feedline.core.slabs import SMALLEST_SLAB
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
