@@ -26,3 +26,9 @@ def test_the_demo_learns_and_resumes():
     output = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py"], text=True)
     assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 85
     assert "equal those of an undisturbed run" in output
+
+
+def test_a_torchtext_dataset_runs_unchanged():
+    output = subprocess.check_output([sys.executable, ROOT / "examples" / "torchtext_dataset.py"], text=True)
+    assert "50 questions; the first is 'What is 0 + 1?'" in output
+    assert "read the same from the cache" in output

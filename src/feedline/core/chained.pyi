@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from feedline.collate import Padding
 from feedline.core.pipe import IterDataPipe, MapDataPipe
+from feedline.formats.example import TFRecordExampleSpec
 from feedline.ops.archives import Bz2FileLoader as _archives_Bz2FileLoader
 from feedline.ops.archives import CompressionType as _archives_CompressionType
 from feedline.ops.archives import Decompressor as _archives_Decompressor
@@ -44,11 +45,20 @@ from feedline.ops.files import HashChecker as _files_HashChecker
 from feedline.ops.files import Saver as _files_Saver
 from feedline.ops.files import ShardExpander as _files_ShardExpander
 from feedline.ops.files import StreamReader as _files_StreamReader
+from feedline.ops.filesystems import FSSpecFileLister as _filesystems_FSSpecFileLister
+from feedline.ops.filesystems import FSSpecFileOpener as _filesystems_FSSpecFileOpener
+from feedline.ops.filesystems import FSSpecSaver as _filesystems_FSSpecSaver
+from feedline.ops.filesystems import IoPathFileLister as _filesystems_IoPathFileLister
+from feedline.ops.filesystems import IoPathFileOpener as _filesystems_IoPathFileOpener
+from feedline.ops.filesystems import IoPathSaver as _filesystems_IoPathSaver
+from feedline.ops.frames import DataFrameMaker as _frames_DataFrameMaker
+from feedline.ops.frames import ParquetDataFrameLoader as _frames_ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher as _grouping_BucketBatcher
 from feedline.ops.grouping import Grouper as _grouping_Grouper
 from feedline.ops.grouping import MaxTokenBucketizer as _grouping_MaxTokenBucketizer
 from feedline.ops.handlers import Handler
 from feedline.ops.handlers import RoutedDecoder as _handlers_RoutedDecoder
+from feedline.ops.hash_split import Key
 from feedline.ops.indexed import Batcher as _indexed_Batcher
 from feedline.ops.indexed import Concater as _indexed_Concater
 from feedline.ops.indexed import InMemoryCacheHolder as _indexed_InMemoryCacheHolder
@@ -57,6 +67,7 @@ from feedline.ops.indexed import Mapper as _indexed_Mapper
 from feedline.ops.indexed import MapToIterConverter as _indexed_MapToIterConverter
 from feedline.ops.indexed import Shuffler as _indexed_Shuffler
 from feedline.ops.indexed import Zipper as _indexed_Zipper
+from feedline.ops.keeping import Cache as _keeping_Cache
 from feedline.ops.length import Cycler as _length_Cycler
 from feedline.ops.length import Header as _length_Header
 from feedline.ops.length import LengthSetter as _length_LengthSetter
@@ -64,6 +75,9 @@ from feedline.ops.length import Repeater as _length_Repeater
 from feedline.ops.mapping import Filter as _mapping_Filter
 from feedline.ops.mapping import FlatMapper as _mapping_FlatMapper
 from feedline.ops.mapping import Mapper as _mapping_Mapper
+from feedline.ops.online import GDriveReader as _online_GDriveReader
+from feedline.ops.online import HttpReader as _online_HttpReader
+from feedline.ops.online import OnlineReader as _online_OnlineReader
 from feedline.ops.parsing import CSVDictParser as _parsing_CSVDictParser
 from feedline.ops.parsing import CSVParser as _parsing_CSVParser
 from feedline.ops.parsing import JsonParser as _parsing_JsonParser
@@ -73,12 +87,24 @@ from feedline.ops.parsing import WebDataset as _parsing_WebDataset
 from feedline.ops.prefetching import PinMemory as _prefetching_PinMemory
 from feedline.ops.prefetching import Prefetcher as _prefetching_Prefetcher
 from feedline.ops.reading import WebDatasetReader as _reading_WebDatasetReader
+from feedline.ops.records import TFRecordLoader as _records_TFRecordLoader
+from feedline.ops.records import TFRecordReader as _records_TFRecordReader
+from feedline.ops.remote import AISFileLister as _remote_AISFileLister
+from feedline.ops.remote import AISFileLoader as _remote_AISFileLoader
+from feedline.ops.remote import Masks
+from feedline.ops.remote import S3FileLister as _remote_S3FileLister
+from feedline.ops.remote import S3FileLoader as _remote_S3FileLoader
 from feedline.ops.sharding import ShardingFilter as _sharding_ShardingFilter
 from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
 from feedline.ops.shuffling import ShuffledFlatMapper as _shuffling_ShuffledFlatMapper
 from feedline.ops.shuffling import Shuffler as _shuffling_Shuffler
 from feedline.ops.syncing import FullSync as _syncing_FullSync
+from feedline.ops.tables import CSVReader as _tables_CSVReader
+from feedline.ops.tables import JsonLinesReader as _tables_JsonLinesReader
+from feedline.ops.tables import ParquetReader as _tables_ParquetReader
+from feedline.ops.tables import TextReader as _tables_TextReader
+from feedline.ops.writing import WebDatasetWriter as _writing_WebDatasetWriter
 from feedline.storage.listing import Pattern
 
 _T = TypeVar("_T")
@@ -122,6 +148,9 @@ class IterMethods(Generic[T_co]):
     ) -> _grouping_BucketBatcher[_T]:
         """Batches from sorted buckets of `batch_size * batch_num` items. `sort_key` takes and returns a whole bucket."""
 
+    def cache(self: Iterable[_V], folder: Pattern | None = None, max_bytes: int | None = None) -> _keeping_Cache[_V]:
+        """Keep remote files, and the results of the stages before it, in `folder` or else in memory."""
+
     def check_hash(
         self: Iterable[builtins.tuple[str, Any]],
         hash_dict: Mapping[str, str],
@@ -148,6 +177,16 @@ class IterMethods(Generic[T_co]):
 
     def cycle(self: Iterable[_V], count: int | None = None) -> _length_Cycler[_V]:
         """Run the source `count` times, or for ever. Each lap shuffles and augments anew; an empty source just ends."""
+
+    def dataframe(
+        self: Iterable[Any],
+        dataframe_size: int = 1000,
+        dtype: Any = None,
+        dtype_generator: Callable[[], Any] | None = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+    ) -> _frames_DataFrameMaker:
+        """A pyarrow Table of each `dataframe_size` rows, which are dicts, tuples, lists or single values."""
 
     def decode(self: Iterable[Any]) -> _decoding_Decoder:
         """Decode a dict's `bytes` fields, or a `(name, stream)` pair, by extension. Others stay bytes, never unpickled."""
@@ -273,6 +312,36 @@ class IterMethods(Generic[T_co]):
     ) -> _files_FileLister:
         """The sorted files under a root, or each of a list or pipe of roots. A root that is a file yields itself."""
 
+    def list_files_by_ais(self: Iterable[str], url: str, length: int = -1) -> _remote_AISFileLister:
+        """The sorted URLs of the objects that begin with each prefix, such as `ais://bucket/a`, in the AIStore at `url`."""
+
+    def list_files_by_fsspec(
+        self: Pattern | Iterable[Pattern], masks: Masks = "", **kwargs: Any
+    ) -> _filesystems_FSSpecFileLister:
+        """The sorted files directly in each root, a folder's URL or path. A root that is a file yields itself."""
+
+    def list_files_by_iopath(
+        self: Pattern | Iterable[Pattern], masks: Masks = "", *, pathmgr: Any = None, handler: Any = None
+    ) -> _filesystems_IoPathFileLister:
+        """The sorted files directly in each root, through an iopath `PathManager`. `masks` are globs for the base name."""
+
+    def list_files_by_s3(
+        self: Iterable[str], length: int = -1, request_timeout_ms: int = -1, region: str = "", masks: Masks = ""
+    ) -> _remote_S3FileLister:
+        """The sorted URLs of the objects that begin with each prefix, such as `s3://bucket/train/`."""
+
+    def load_files_by_ais(self: Iterable[str], url: str, length: int = -1) -> _remote_AISFileLoader:
+        """Object URLs to `(url, binary stream)`, from the AIStore at `url`. `length` has no effect."""
+
+    def load_files_by_s3(
+        self: Iterable[str],
+        request_timeout_ms: int = -1,
+        region: str = "",
+        buffer_size: int | None = None,
+        multi_part_download: bool | None = None,
+    ) -> _remote_S3FileLoader:
+        """S3 URLs to `(url, binary stream)`. Parts are fetched concurrently as it is read, whatever the last two say."""
+
     def load_from_bz2(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_Bz2FileLoader:
         """Decompress each stream, and take `.bz2` off its name."""
 
@@ -284,11 +353,25 @@ class IterMethods(Generic[T_co]):
     ) -> _archives_TarArchiveLoader:
         """`(archive/member, stream)` for each file and link of a plain, gzip, bzip2 or xz tar."""
 
+    def load_from_tfrecord(
+        self: Iterable[builtins.tuple[str, Any]], spec: TFRecordExampleSpec | None = None, length: int = -1
+    ) -> _records_TFRecordLoader:
+        """As `read_tfrecord`, for binary `(name, stream)` pairs."""
+
     def load_from_xz(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_XzFileLoader:
         """Decompress each stream, and take `.xz` off its name."""
 
     def load_from_zip(self: Iterable[builtins.tuple[str, Any]], length: int = -1) -> _archives_ZipArchiveLoader:
         """As `load_from_tar`, for zip files."""
+
+    def load_parquet_as_df(
+        self: Iterable[Any],
+        dtype: Any = None,
+        columns: Sequence[str] | None = None,
+        device: str = "",
+        use_threads: bool = False,
+    ) -> _frames_ParquetDataFrameLoader:
+        """A pyarrow Table for each row group of each path, with only those `columns`, and cast to the schema `dtype`."""
     @overload
     def map(self: Iterable[_T], fn: Callable[[_T], _U]) -> _mapping_Mapper[_U]:
         """Apply `fn` to each item."""
@@ -370,6 +453,16 @@ class IterMethods(Generic[T_co]):
     ) -> _files_FileOpener:
         """Paths to `(path, stream)`. `mode` is "r", "t" or "rt" for text, and "b" or "rb" for bytes."""
 
+    def open_files_by_fsspec(
+        self: Iterable[str], mode: str = "r", *, kwargs_for_open: builtins.dict[str, Any] | None = None, **kwargs: Any
+    ) -> _filesystems_FSSpecFileOpener:
+        """URLs or paths to `(url, stream)`; text by default. `kwargs` configure the filesystem."""
+
+    def open_files_by_iopath(
+        self: Iterable[str], mode: str = "r", pathmgr: Any = None, handler: Any = None
+    ) -> _filesystems_IoPathFileOpener:
+        """Paths to `(path, stream)`, through an iopath `PathManager`; text by default."""
+
     def parse_csv(
         self: Iterable[builtins.tuple[str, Any]],
         *,
@@ -420,8 +513,56 @@ class IterMethods(Generic[T_co]):
     ) -> IterDataPipe[_T]:
         """A pipe for each key of `weights`, or only the pipe for `target`. They are disjoint, and the same in every epoch."""
 
+    def read_csv(
+        self: Iterable[Any],
+        *,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Callable[[str], Any]] | type | None = None,
+        nulls: Sequence[str] | None = None,
+        fill: Mapping[str, Any] | None = None,
+        names: Sequence[str] | None = None,
+        skip_lines: int = 0,
+        delimiter: str | None = None,
+        quotechar: str | None = '"',
+        decimal: str = ".",
+        thousands: str | None = None,
+        encoding: str = "utf-8",
+    ) -> _tables_CSVReader:
+        """A dict for each row, of ints, floats, bools, strings and None. Files may be gzip, zstd, bz2 or xz compressed."""
+
+    def read_from_gdrive(
+        self: Iterable[str], *, timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_GDriveReader:
+        """Google Drive's download links to `(file name, binary stream)`, with the arguments of `read_from_http`."""
+
+    def read_from_http(
+        self: Iterable[str], timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_HttpReader:
+        """URLs to `(url, binary stream)`. `kwargs` are those of `requests.get`, such as `headers` and `auth`."""
+
+    def read_from_remote(
+        self: Iterable[str], *, timeout: float | None = None, skip_on_error: bool = False, **kwargs: Any
+    ) -> _online_OnlineReader:
+        """`read_from_gdrive` for the URLs of Google Drive, and `read_from_http` for all others."""
+
     def read_from_stream(self: Iterable[builtins.tuple[str, Any]], chunk: int | None = None) -> _files_StreamReader:
         """`(name, data)` for each stream, whole or `chunk` at a time. An empty stream gives one empty pair."""
+
+    def read_jsonl(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, encoding: str = "utf-8"
+    ) -> _tables_JsonLinesReader:
+        """What `json.loads` makes of each line that is not blank. Files may be gzip, zstd, bz2 or xz compressed."""
+
+    def read_parquet(
+        self: Iterable[Any], *, columns: Sequence[str] | None = None, fill: Mapping[str, Any] | None = None
+    ) -> _tables_ParquetReader:
+        """A dict for each row, as pyarrow's `to_pylist` gives them."""
+
+    def read_text(self: Iterable[Any], *, encoding: str = "utf-8", errors: str = "strict") -> _tables_TextReader:
+        """Each line of each file, blank ones too, without its ending. Files may be gzip, zstd, bz2 or xz compressed."""
+
+    def read_tfrecord(self: Iterable[Any], spec: TFRecordExampleSpec | None = None) -> _records_TFRecordReader:
+        """TFRecord files of Examples or SequenceExamples to dicts, with both checksums verified. Files may be compressed."""
 
     def read_webdataset(self: Iterable[Any]) -> _reading_WebDatasetReader:
         """Tar shards to `{"__key__": "cat/01", "jpg": bytes, "cls": bytes}` for members `cat/01.jpg` and `cat/01.cls`."""
@@ -453,6 +594,26 @@ class IterMethods(Generic[T_co]):
 
     def rows2columnar(self: Iterable[Any], column_names: Sequence[str] | None = None) -> _fields_Rows2Columnar:
         """Each batch of rows as a dict of columns. Rows that are lists need `column_names`. Uneven rows are a ValueError."""
+
+    def save_by_fsspec(
+        self: Iterable[builtins.tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], str] | None = None,
+        *,
+        kwargs_for_open: builtins.dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> _filesystems_FSSpecSaver:
+        """Write each `(name, data)` to the URL or path `filepath_fn(name)`, or to `name`, and yield that."""
+
+    def save_by_iopath(
+        self: Iterable[builtins.tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], str] | None = None,
+        *,
+        pathmgr: Any = None,
+        handler: Any = None,
+    ) -> _filesystems_IoPathSaver:
+        """Write each `(name, data)` through an iopath `PathManager`, and yield the path. An older file is replaced."""
 
     def save_to_disk(
         self: Iterable[builtins.tuple[Any, Any]], mode: str = "w", filepath_fn: Callable[[Any], Pattern] | None = None
@@ -489,6 +650,11 @@ class IterMethods(Generic[T_co]):
     def slice(self: Iterable[Any], index: Any, stop: int | None = None, step: int | None = None) -> _fields_Slicer:
         """`item[index:stop:step]`. A list of indices or keys picks those, in the item's order, as does one key of a dict."""
 
+    def split(
+        self: Iterable[_T], weights: Mapping[Any, float], key: Key = None, *, salt: str | int = ""
+    ) -> builtins.dict[Any, IterDataPipe[_T]]:
+        """A dict with a pipe for each of `weights`. An item's split depends only on its key, the weights and `salt`."""
+
     def threadpool_map(
         self: Iterable[Any],
         fn: Callable[..., Any],
@@ -518,6 +684,11 @@ class IterMethods(Generic[T_co]):
 
     def webdataset(self: Iterable[builtins.tuple[str, Any]]) -> _parsing_WebDataset:
         """Adjacent `(path, data)` that agree up to the base name's first dot, as one dict. Its keys keep the dot."""
+
+    def write_webdataset(
+        self: Iterable[Any], pattern: Pattern, max_count: int = 100000, max_bytes: int = ..., *, overwrite: bool = False
+    ) -> _writing_WebDatasetWriter:
+        """Pack dicts into tar shards, and yield the shards' paths. Like `save_to_disk`, it writes only when iterated."""
     @overload
     def zip(self: IterDataPipe[_T], second: IterDataPipe[_U], /) -> _combining_Zipper[builtins.tuple[_T, _U]]:
         """Tuples of an item from each pipe, until the shortest ends."""

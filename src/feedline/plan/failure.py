@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.credentials import redacted, scrubbed
 from feedline.core.errors import DataError
 from feedline.core.origins import Origins
 
@@ -25,7 +26,7 @@ class Failure(Exception):
             return failure.at(index)
         if isinstance(error, Failure):
             return cls(error.error, error.stage, error.item, (index, *error.path))
-        return cls(error, stage, _identify(item), (index,))
+        return cls(scrubbed(error), stage, _identify(item), (index,))
 
     def at(self, index: int) -> "Failure":
         return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
@@ -37,7 +38,7 @@ class Failure(Exception):
         """In words, given the origin of the input."""
         for index in self.path[1:]:
             origin = origin[index] if isinstance(origin, np.ndarray) else origin
-        return origins.name(origin) + self.item
+        return redacted(origins.name(origin) + self.item)
 
     def explained(self, origin: Any, origins: Origins) -> Exception:
         """The original error, saying which stage and sample raised it."""
@@ -60,5 +61,5 @@ def _identify(item: Any) -> str:
     if isinstance(item, str):
         abbreviate = reprlib.Repr()
         abbreviate.maxstring = 200
-        return f" ({abbreviate.repr(item)})"
+        return f" ({abbreviate.repr(redacted(str(item)))})"
     return ""

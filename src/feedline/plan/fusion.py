@@ -150,11 +150,12 @@ def _alone(stage: Stage) -> _Loop | _Bulk | _Expansion:
 
 
 def _nests(stage: Stage) -> bool:
-    return isinstance(stage.fn, _Inside)
+    """Its function treats a batch's samples one by one, and `skipping()` gives one that passes over failures."""
+    return hasattr(type(stage.fn), "skipping")
 
 
 def _skipping(stage: Stage) -> Stage:
-    return stage._replace(fn=stage.fn.skipping()) if isinstance(stage.fn, _Inside) else stage
+    return stage._replace(fn=stage.fn.skipping()) if _nests(stage) else stage  # type: ignore[attr-defined]
 
 
 def _of_input(failure: Failure, places: Array | None) -> Failure:
@@ -212,6 +213,14 @@ class _Inside:
 
     def skipping(self) -> "_Inside":
         return _Inside(self.stages, Fused(self.stages, skips=True), self.wrap)
+
+
+def within_batches(stage: Stage, change: Callable[[Sequence[Stage]], Sequence[Stage]]) -> Stage | None:
+    """If it is a stage that `inside_batches` made, the same around other stages."""
+    if not isinstance(inside := stage.fn, _Inside):
+        return None
+    stages = change(inside.stages)
+    return stage._replace(fn=_Inside(stages, Fused(stages), inside.wrap), gather=None)
 
 
 def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any]], Any], plain_wrap: bool) -> Stage:

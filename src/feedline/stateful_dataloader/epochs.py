@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline.collate.gather import gather_for
-from feedline.core.seeds import derive
+from feedline.core.seeds import derive, seed_globals
 from feedline.core.slabs import Slabs
 from feedline.stateful_dataloader import frameworks, pipes, randomness
 from feedline.stateful_dataloader.crew import Crew
@@ -17,7 +17,7 @@ from feedline.stateful_dataloader.order import Order, Samplers
 from feedline.stateful_dataloader.passes import Mark, Pass
 from feedline.stateful_dataloader.randomness import Branch, SamplerBranch
 from feedline.stateful_dataloader.reading import position
-from feedline.stateful_dataloader.replica import Copy, IndexedReplica, Replica, StreamedReplica, seed_globals
+from feedline.stateful_dataloader.replica import Copy, IndexedReplica, Replica, StreamedReplica
 from feedline.stateful_dataloader.state import Place
 from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore
 from feedline.stateful_dataloader.streamed import InlineStreamed, PooledStreamed
@@ -103,7 +103,9 @@ class Epochs:
             return None
         self.branch.follow(always=not self._number)
         generator = (loader.generator or torch.default_generator).clone_state
-        return pipes.first_ranks(randomness.draw(self.branch.call(generator)))
+        shared_seed = pipes.first_ranks(randomness.draw(self.branch.call(generator)))
+        pipes.seed(loader.dataset, shared_seed)  # As in torch. It is when feedline's pipes agree on their ranks.
+        return shared_seed
 
     def begin(self, loader: Any, place: Place | None, shared_seed: int | None) -> tuple[Pass, Callable[[], Start]]:
         samplers, mark = Samplers(loader), place and place.mark
