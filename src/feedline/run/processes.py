@@ -8,7 +8,6 @@ import select
 import signal
 import sys
 import time
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -26,11 +25,11 @@ from feedline.run.channel import Channel
 from feedline.run.confinement import interrupts_held, native_pools
 from feedline.run.descriptors import read_offsets
 from feedline.run.pickling import AtSpawn, dumps
+from feedline.run.recovery import resubmit
 from feedline.run.stalls import report
-from feedline.run.task import Pool, Reply, Task, where
+from feedline.run.task import Pool, Reply, Task
 from feedline.run.worker import ASK_WHERE, serve
 
-_ATTEMPTS = 3
 _MESSAGE_SECONDS = 100e-6
 _ANSWER_SECONDS = 2.0
 
@@ -175,13 +174,7 @@ class Processes(Pool):
         if not self._repeatable:
             raise WorkerError(f"Worker {dead.number} of {self._jobs[0].label} {ending}, and its position died with it")
         self.grow(len(self._workers) + 1)
-        for place, (task, deaths) in enumerate(dead.tasks):
-            if place == 0 and deaths + 1 == _ATTEMPTS:
-                error = WorkerError(f"{_ATTEMPTS} workers died in {where(task, noted and noted[0])}; the last {ending}")
-                task.reply = Reply(None, error)
-            else:
-                self._send(task, deaths + (place == 0))
-        warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
+        resubmit(dead.tasks, ending, self._send, noted and noted[0])
 
     def drop_backlog(self) -> None:
         self._backlog.clear()
