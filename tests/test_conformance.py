@@ -134,12 +134,10 @@ def data(tmp_path_factory):
         (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
         (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
     more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
-    return SimpleNamespace(
-        folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more
-    )
+    more |= {"tables": root, "files": write_files(root / "files")}
     with serving() as server:
         server.files = {path.name: path.read_bytes() for path in (root / "shards").iterdir()}
-        yield SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), url=server.url)
+        yield SimpleNamespace(folder=root / "images", shards=shards, url=server.url, **more)
 
 
 @pytest.fixture(params=CASES)
