@@ -69,3 +69,8 @@ TENSORS = TensorDataset(torch.rand(50, 90_000), torch.arange(50))
 def test_one_gather_equals_indexing_and_stacking(data):
     batches = fl.source(data).shuffle().batch(7)
     assert run(batches.collate()) == run(batches.collate(lambda batch: default_collate(batch)))
+
+
+def test_a_key_that_the_first_sample_lacks_is_not_dropped():
+    with pytest.raises(KeyError, match="mask"):
+        default_collate([{"x": 1}, {"x": 2, "mask": 3}])

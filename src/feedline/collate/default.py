@@ -12,7 +12,9 @@ from feedline.core.slabs import SMALLEST_SLAB, empty_array, empty_tensor
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack the samples' tensors, arrays and numbers, keeping their structure, exactly as torch does.
+    """Stack the samples' tensors, arrays and numbers, keeping their structure, as torch does.
+
+    A key that only some samples have is a KeyError, whichever comes first.
 
     >>> default_collate([{"x": 1, "name": "a"}, {"x": 2, "name": "b"}])
     {'x': tensor([1, 2]), 'name': ['a', 'b']}
@@ -26,6 +28,8 @@ def _like_torch(batch: Any) -> Any:
 
 
 def _dicts(batch: Sequence[dict[Any, Any]]) -> Any:
+    if max(map(len, batch)) > len(batch[0]):  # torch would drop them, or raise if the samples came in another order.
+        raise KeyError(next(key for sample in batch for key in sample if key not in batch[0]))
     return {key: default_collate([sample[key] for sample in batch]) for key in batch[0]}
 
 

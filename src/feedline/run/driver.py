@@ -148,7 +148,7 @@ class _Stream:
         if not self._job.random or pace.has_drawn or pace.samples < _SAMPLES_BEFORE_HOPE or len(inputs) <= chunk:
             return False
         cheap = pace.seconds_per_input * chunk < _CHEAP_CHUNK_SECONDS
-        return cheap and (self._node.immutable_inputs or set(map(type, inputs.items)) <= SCALARS)
+        return cheap and (self._node.immutable_inputs or SCALARS.issuperset(map(type, inputs.items)))
 
     def _deliver(self, flying: list[_Message], place: int) -> Iterator[Block]:
         message = flying.pop(place)
