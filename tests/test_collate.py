@@ -73,4 +73,4 @@ def test_one_gather_equals_indexing_and_stacking(data):
 
 def test_a_key_that_the_first_sample_lacks_is_not_dropped():
     with pytest.raises(KeyError, match="mask"):
-        default_collate([{"x": 1}, {"x": 2, "mask": 3}])
+        list(fl.source([{"x": 1}, {"x": 2, "mask": 3}]).batch(2).collate())

@@ -16,7 +16,8 @@ import torch.utils.data as data
 from support import Squares, Stream, draw_from_everything, epoch
 
 import feedline as fl
-from feedline.stateful_dataloader import StatefulDataLoader, global_generators
+from feedline.core import global_generators
+from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.stateful_dataloader.stateful_dataloader import default_collate, get_worker_info
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -43,12 +43,12 @@ class InMemoryCacheHolder(Operator[T_co]):
     True
     """
 
-    _data_attributes = ("cache",)
+    _data_attributes = ("remembered",)
 
     def __init__(self, source_dp: Iterable[T_co], size: float | None = None) -> None:
         super().__init__(source_dp)
         self.size = size
-        self.cache: list[T_co] | None = None  # type: ignore[assignment]  # torchdata's name, which hides cache().
+        self.remembered: list[T_co] | None = None  # type: ignore[assignment]  # torchdata's name, which hides cache().
 
     def _describe(self) -> str:
         return "in_memory_cache()"
@@ -58,7 +58,7 @@ class InMemoryCacheHolder(Operator[T_co]):
         return plan._replace(node=_Remembered(self, plan.node, {}))
 
     def _size(self) -> float | None:
-        return size_of(self.datapipe) if self.cache is None else len(self.cache)
+        return size_of(self.datapipe) if self.remembered is None else len(self.remembered)
 
     def keeper(self, kept: list[Any]) -> Callable[[Iterable[Any]], bool]:
         """The function that adds items to `kept`, and tells whether all have fitted."""
@@ -100,7 +100,7 @@ class _Remembered(Node):
     def open(self, run: Run, state: State) -> Cursor:
         if not run.plain:
             return BlockCursor(self._blocks(run, state or 0), state)
-        cache = self.pipe.cache
+        cache = self.pipe.remembered
         items = self._filling(self.upstream.open(run, None)) if cache is None else iter(cache)
         return ItemCursor(items, lambda: "an item of in_memory_cache()")
 
@@ -111,7 +111,7 @@ class _Remembered(Node):
             keep([item]) if bounded else kept.append(item)
             yield item
         if keep([]):
-            self.pipe.cache = kept
+            self.pipe.remembered = kept
 
     def _blocks(self, run: Run, start: int) -> Iterator[Block]:
         run = run.timeless()
