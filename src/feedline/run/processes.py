@@ -25,7 +25,7 @@ from feedline.run.channel import Channel
 from feedline.run.confinement import interrupts_held, native_pools
 from feedline.run.descriptors import read_offsets
 from feedline.run.pickling import AtSpawn, dumps
-from feedline.run.recovery import resubmit
+from feedline.run.recovery import ATTEMPTS, resubmit
 from feedline.run.stalls import report
 from feedline.run.task import Pool, Reply, Task
 from feedline.run.worker import ASK_WHERE, serve
@@ -134,7 +134,7 @@ class Processes(Pool):
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
-            message = worker.channel.pack((self._jobs.index(task.job), task.args, deaths + 1 == _ATTEMPTS))
+            message = worker.channel.pack((self._jobs.index(task.job), task.args, deaths + 1 == ATTEMPTS))
         except Exception as error:
             error.add_note(f"While sending the input of {task.job.label} to a worker process")
             task.reply = Reply(None, error)
