@@ -120,7 +120,7 @@ class Loader(Generic[T]):
         auto = workers == "auto" and timeout is None  # Nothing could interrupt a task that hangs inline.
         self._scheduler = Scheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
-        self._ordered = ordered
+        self._ordered = ordered or bool(book.changeable)  # A handover covers only the next batches.
         self._find_seed = team.first_ranks_seed(draw_seed()) if seed is None else operator.index(seed).__int__
         self._epoch = 0
         self._resume_at: State = None
@@ -199,6 +199,7 @@ class Loader(Generic[T]):
         """End the pass in progress, and say where the next one starts."""
         if self._pass is not None:
             self._pass.abandon()
+            self._scheduler.pool.drop_backlog()
             for opaque, start in zip(self._book.opaques, self._pass.source_start or (), strict=False):
                 if opaque in self._pass.run.unfinished:
                     opaque.restore(start)  # How far it was read ahead must not shape the next epoch.

@@ -78,6 +78,8 @@ from feedline.ops.mapping import Mapper as _mapping_Mapper
 from feedline.ops.online import GDriveReader as _online_GDriveReader
 from feedline.ops.online import HttpReader as _online_HttpReader
 from feedline.ops.online import OnlineReader as _online_OnlineReader
+from feedline.ops.packing import Packer as _packing_Packer
+from feedline.ops.packing import SizeBatcher as _packing_SizeBatcher
 from feedline.ops.parsing import CSVDictParser as _parsing_CSVDictParser
 from feedline.ops.parsing import CSVParser as _parsing_CSVParser
 from feedline.ops.parsing import JsonParser as _parsing_JsonParser
@@ -136,6 +138,16 @@ class IterMethods(Generic[T_co]):
         unbatch_level: int = 0,
     ) -> _batching_Batcher[_V]:
         """Group items into lists of `batch_size`. The last may be shorter, unless `drop_last` drops it."""
+
+    def batch_by_size(
+        self: Iterable[_T],
+        budget: float,
+        size: Callable[[Any], float] = ...,
+        *,
+        window: int = 32,
+        oversize: Literal["raise", "alone"] = "raise",
+    ) -> _packing_SizeBatcher[_T]:
+        """Batch samples of like size, so that a batch's count times its largest `size` is at most `budget`."""
 
     def bucketbatch(
         self: Iterable[_T],
@@ -462,6 +474,18 @@ class IterMethods(Generic[T_co]):
         self: Iterable[str], mode: str = "r", pathmgr: Any = None, handler: Any = None
     ) -> _filesystems_IoPathFileOpener:
         """Paths to `(path, stream)`, through an iopath `PathManager`; text by default."""
+
+    def pack(
+        self: Iterable[Any],
+        length: int,
+        *,
+        eos: int | None = None,
+        pad: int | None = None,
+        best_fit: bool = False,
+        window: int = 128,
+        fields: Mapping[str, int] | None = None,
+    ) -> _packing_Packer:
+        """Pack documents into sequences of exactly `length` tokens: `input_ids`, `position_ids` and `segment_ids`."""
 
     def parse_csv(
         self: Iterable[builtins.tuple[str, Any]],

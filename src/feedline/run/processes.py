@@ -176,6 +176,9 @@ class Processes(Pool):
         self.grow(len(self._workers) + 1)
         resubmit(dead.tasks, ending, self._send, noted and noted[0])
 
+    def drop_backlog(self) -> None:
+        self._backlog.clear()
+
     def stall_report(self, task: Task) -> str:
         worker = task.ran_on or self._workers[0]
         note, deadline = worker.channel.note(of_this_end=False), time.monotonic() + _ANSWER_SECONDS
@@ -238,5 +241,6 @@ def _stop(workers: Sequence[_Worker]) -> list[str]:
         worker.process.join()
         worker.lifeline.close()
         code = worker.process.exitcode or 0
+        worker.process.close()  # Its pipes would otherwise wait for the garbage collector.
         endings.append(f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}")
     return endings
