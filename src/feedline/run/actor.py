@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from feedline.core.block import Array
 from feedline.core.slabs import SMALLEST_SLAB, Slabs, keep_heap_warm
 from feedline.plan.node import Job
+from feedline.run.confinement import use_one_core
 from feedline.run.pickling import dumps
 from feedline.run.task import Reply, perform
 
@@ -47,7 +47,7 @@ class Parcel(NamedTuple):
 
 class Actor:
     def __init__(self, pickled_jobs: bytes, folder: str, import_path: list[str]) -> None:
-        torch.set_num_threads(1)
+        use_one_core()
         keep_heap_warm()
         with suppress(OSError):  # Relative paths and imports mean what they do in the driver, if this node has them.
             os.chdir(folder)
