@@ -220,3 +220,10 @@ def test_decode_goes_by_extension_and_never_unpickles():
 def test_an_undecodable_field_names_its_member(field, data):
     with pytest.raises(fl.DataError, match=f"member 'k.{field}'"):
         list(fl.source([{"__key__": "k", field: data}]).decode())
+
+
+def test_pixels_that_were_already_decoded_are_cropped_alike():
+    samples, options = fl.source([{"x": encoded(picture(seed=n), "PNG")} for n in range(5)]), (16, "random", True)
+    assert run(samples.decode_image("x").decode_image("x", *options).header(5)) == run(
+        samples.header(5).decode_image("x", *options).header(5)
+    )

@@ -132,3 +132,17 @@ def test_other_weights_leave_a_users_source_where_it_stood():
     items = list(islice(first, 2))
     second.load_state_dict(first.state_dict())
     assert [item[1] for item in [*items, *second] if isinstance(item, tuple)] == list(range(200))
+
+
+@pytest.mark.parametrize(
+    "after",
+    [lambda pipe: pipe.cycle().shuffle(buffer_size=9), lambda pipe: fl.mix([pipe.shuffle(buffer_size=9), "z" * 99])],
+)
+def test_a_change_of_weights_that_could_lose_items_is_refused(after):
+    first, second = (
+        fl.Loader(after(fl.mix([range(50), range(50, 99)], weights)), seed=0) for weights in ([1, 1], [1, 3])
+    )
+    list(islice(first, 20))
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(fl.StateError, match="losing items"):
+        next(iter(second))

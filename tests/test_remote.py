@@ -1,9 +1,11 @@
 """fl.files and the readers, on HTTP and fsspec URLs."""
 
+import gzip
 import multiprocessing
 import pickle
 import random
 import ssl
+import subprocess
 import threading
 import warnings
 import zipfile
@@ -11,12 +13,13 @@ from contextlib import nullcontext
 
 import fsspec
 import pytest
-from support import epoch, epoch_with_states, run, write_shards
+from support import epoch, epoch_with_states, run, write_shards, write_table
+from tfrecords import example, framed
 from werkzeug.serving import make_ssl_devcert
 
 import feedline as fl
 from feedline.storage import remote
-from feedline.storage.local import LocalFile
+from feedline.storage.files import file_at
 from feedline.storage.remote import BLOCK
 from feedline.storage.shelf import Shelf
 
@@ -61,7 +64,7 @@ def test_spawned_workers_share_the_downloads(server, shards):
 def test_any_reads_give_the_right_bytes_though_the_spool_overflows(server, small_spool, kind):
     vars(server).update(kind)
     data = DATA if not kind.get("gzips") else bytes(range(251)) * 13_000
-    file, draw = LocalFile.at(server.add("a", data)), random.Random(0)
+    file, draw = file_at(server.add("a", data)), random.Random(0)
     assert (file.size, hash(pickle.loads(pickle.dumps(file)))) == (len(data), hash(file))
     for _ in range(25):
         offset, size = draw.randrange(len(data) + 9), draw.choice([0, 1, 9000, BLOCK, 2 * BLOCK + 1])
@@ -73,14 +76,14 @@ def test_any_reads_give_the_right_bytes_though_the_spool_overflows(server, small
 @pytest.mark.parametrize("kind", [{}, {"ranges": False, "versions": False}])
 def test_an_object_that_changes_is_an_error(server, small_spool, kind):
     vars(server).update(kind)
-    file = LocalFile.at(server.add("a", DATA))
+    file = file_at(server.add("a", DATA))
     server.add("a", DATA[::-1])
     with pytest.raises(fl.DataError, match="/a changed"), file.opened() as opened:
         opened.read(0, len(DATA))
 
 
 def test_a_files_blocks_are_asked_for_together(server):
-    file = LocalFile.at(server.add("a", DATA))
+    file = file_at(server.add("a", DATA))
     server.faults["a"] = [(meeting := threading.Barrier(5, timeout=10)).wait] * 5
     with file.opened() as opened:
         assert opened.read(0, len(DATA)) == DATA
@@ -206,3 +209,27 @@ def test_patterns_on_any_filesystem(tmp_path, root, pattern, expected):
     files = fl.files(root.format(tmp_path, pattern))
     assert list(files) == [root.format(tmp_path, name) for name in expected]
     assert [stream.read() for _, stream in files.open_files()] == expected
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_every_reader_takes_urls(server, tmp_path, workers):
+    rows = [{"id": number, "word": f"w{number}" * 40} for number in range(9000)]
+    for suffix in ("csv", "jsonl", "parquet"):
+        write_table(tmp_path / f"a.{suffix}", rows)
+    (tmp_path / "a.tfrecord").write_bytes(framed(example({"id": [number]}) for number in range(500)))
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress((tmp_path / "a.jsonl").read_bytes()))
+    (tmp_path / "0.txt").write_text("text")
+    (tmp_path / "1.txt").symlink_to("0.txt")
+    subprocess.run(["tar", "cf", "a.tar", "0.txt", "1.txt"], cwd=tmp_path, check=True)
+    subprocess.run(["tar", "czf", "b.tar.gz", "0.txt"], cwd=tmp_path, check=True)
+    readers = {
+        "a.csv": "csv",
+        "a.jsonl": "jsonl",
+        "b.jsonl.gz": "text",
+        "a.parquet": "parquet",
+        "a.tfrecord": "tfrecord",
+    }
+    for name, kind in (readers | {"a.tar": "webdataset", "b.tar.gz": "webdataset"}).items():
+        places = tmp_path / name, server.add(name, (tmp_path / name).read_bytes())
+        local, served = (getattr(fl.files(place), f"read_{kind}")().shuffle().batch(500) for place in places)
+        assert run(served, workers=workers) == run(local), name

@@ -14,7 +14,7 @@ from support import epoch, epoch_with_states, run, write_shards
 
 import feedline as fl
 from feedline.datapipes.iter import FSSpecFileLister, IterableWrapper
-from feedline.storage.local import LocalFile
+from feedline.storage.files import file_at
 from feedline.storage.remote import BLOCK
 
 KEYS = [f"many/{number:04}" for number in range(2100)]
@@ -104,7 +104,7 @@ def test_shards_in_forked_workers_resume_until_they_change(s3, tmp_path):
 
 
 def test_an_object_that_is_replaced_is_an_error(s3):
-    file = LocalFile.at(s3.add("replaced", DATA))
+    file = file_at(s3.add("replaced", DATA))
     s3.add("replaced", DATA[::-1])
     with pytest.raises(fl.DataError, match="replaced changed"), file.opened() as opened:
         opened.read(BLOCK, 1)

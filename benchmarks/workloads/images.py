@@ -12,7 +12,6 @@ import feedline as fl
 from benchmarks.data import ROOT, jpeg_folder
 from benchmarks.workload import CORES, Workload, enter, in_epochs
 from benchmarks.workloads.ours import enter_pipe
-from feedline.ops.decoding import random_box
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 AREAS, RATIOS = [0.08, 1.0], [3 / 4, 4 / 3]
@@ -169,24 +168,12 @@ def filtered_dataloader(data):
     ).__iter__
 
 
-def channels_last(sample):
-    return {**sample, "image": sample["image"].permute(1, 2, 0).contiguous()}
-
-
-def augmented(sample):
-    """A random resized crop and a flip. torch resizes channels-last bytes three times as fast as others."""
-    top, left, height, width = random_box(*sample["image"].shape[:2])
-    crop = sample["image"][top : top + height, left : left + width].unsqueeze(0).permute(0, 3, 1, 2)
-    image = torch.nn.functional.interpolate(crop, (224, 224), mode="bilinear", antialias=True)[0].contiguous()
-    return {**sample, "image": image.flip(2) if fl.rng().random() < 0.5 else image}
-
-
 @enter(CACHED, "feedline", "simplejpeg")
 @enter(CACHED, "feedline, on disk", "simplejpeg", folder=ROOT / "cache")
 def cached_pipe(data, folder=None):
     """The first epoch decodes, and keeps each image with its shorter side at 256."""
-    kept = fl.image_folder(data.root).decode_image("image", size=(256, 341)).map(channels_last).cache(folder, 2 << 30)
-    return fl.Loader(kept.shuffle().map(augmented).batch(64).collate()).__iter__
+    kept = fl.image_folder(data.root).decode_image("image", size=(256, 341)).cache(folder, 2 << 30)
+    return fl.Loader(decoded(kept.shuffle(), data).batch(64).collate()).__iter__
 
 
 CACHED[0].contestants |= {name: entry for name, entry in PLAIN[0].contestants.items() if "feedline" not in name}

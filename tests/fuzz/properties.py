@@ -17,7 +17,7 @@ from feedline.formats import archives, tfrecord, webdataset
 from feedline.formats.forward import Forward
 from feedline.formats.tar_entries import link_extents
 from feedline.ops import records
-from feedline.storage.local import LocalFile
+from feedline.storage.files import file_at
 
 REFUSED = "refused"
 
@@ -30,7 +30,7 @@ def outcome(read, refusals=fl.DataError):
 
 def on_disk(folder, data):
     (folder / "input").write_bytes(data)
-    return LocalFile.at(folder / "input")
+    return file_at(folder / "input")
 
 
 def streamed(read, data):

@@ -26,7 +26,7 @@ from feedline.formats.tar import (
     stream_members,
 )
 from feedline.formats.tar_entries import NO_CONTENTS, entries, is_link, link_targets
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File, file_at
 from feedline.storage.streams import (
     InMemory,
     Reopenable,
@@ -70,14 +70,14 @@ def tar_members(name: str, stream: Any) -> Pairs:
     with closing(stream):
         try:
             if path := local_path(stream):
-                yield from _located(name, LocalFile.at(path), stream)
+                yield from _located(name, file_at(path), stream)
             else:
                 yield from _streamed(name, file_of(stream), 0)
         except (tarfile.TarError, *DAMAGE) as error:
             raise damaged(name, error) from error
 
 
-def _located(name: str, file: LocalFile, stream: Any) -> Pairs:
+def _located(name: str, file: File, stream: Any) -> Pairs:
     """Large members of a plain file are not read until they are asked for."""
     offset = 0
     try:
@@ -164,7 +164,7 @@ def zip_members(name: str, stream: Any) -> Pairs:
                 if (data := _small_member(file, member)) is not None:
                     yield member_path, InMemory(data)
                 elif path and member.file_size > _LARGEST_READ_AT_ONCE:
-                    yield member_path, Reopenable(partial(_open_member, LocalFile.at(path), member))
+                    yield member_path, Reopenable(partial(_open_member, file_at(path), member))
                 else:
                     with archive.open(member) as opened:
                         copy = detached(opened, member.file_size)
@@ -199,7 +199,7 @@ def _small_member(file: Any, member: zipfile.ZipInfo) -> bytes | None:
     return data if same and len(data) == member.file_size and zlib.crc32(data) == member.CRC else None
 
 
-def _open_member(file: LocalFile, member: zipfile.ZipInfo) -> Any:
+def _open_member(file: File, member: zipfile.ZipInfo) -> Any:
     with zipfile.ZipFile(part_of(file, 0, file.size)) as archive:
         return decompressed("zip", f"{file.path}/{member.filename}", archive.open(member))
 

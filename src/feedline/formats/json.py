@@ -16,7 +16,7 @@ from feedline.core.errors import DataError, require
 from feedline.core.table import Table, column_of
 from feedline.formats.limits import DEEPEST_JSON
 from feedline.formats.lines import LineFile, Piece, Text, line_end
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*"?', re.DOTALL)
 _DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -39,7 +39,7 @@ def _too_deep(data: bytes) -> bool:
     return bool(steps[steps != 0].cumsum().max(initial=0) > DEEPEST_JSON)
 
 
-def open_jsonl(columns: tuple[str, ...] | None, encoding: str, file: LocalFile) -> LineFile:
+def open_jsonl(columns: tuple[str, ...] | None, encoding: str, file: File) -> LineFile:
     text = Text.of(file, encoding)
     return LineFile(text, text.start, partial(_records, columns))
 

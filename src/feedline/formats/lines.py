@@ -14,7 +14,7 @@ from feedline.core.errors import DataError
 from feedline.formats.compression import decompressed, sniff_compression
 from feedline.formats.limits import LONGEST_LINE
 from feedline.formats.text import check_start, undecodable
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 from feedline.storage.streams import file_of, part_of
 
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -35,14 +35,14 @@ def line_end(data: bytes, offset: int) -> int | None:
 class Text(NamedTuple):
     """A file as UTF-8. Offsets count those bytes, after any decompressing and recoding."""
 
-    file: LocalFile
+    file: File
     compression: str | None
     recoding: tuple[str, str] | None
     start: int
     """Past the byte order mark."""
 
     @classmethod
-    def of(cls, file: LocalFile, encoding: str, errors: str = "strict") -> "Text":
+    def of(cls, file: File, encoding: str, errors: str = "strict") -> "Text":
         with file.opened() as opened:
             head = opened.read(0, 8)
         recoding = None if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else (encoding, errors)
@@ -169,7 +169,7 @@ class LineFile:
             yield partial(self.parse, piece), piece.following
 
 
-def open_text(encoding: str, errors: str, file: LocalFile) -> LineFile:
+def open_text(encoding: str, errors: str, file: File) -> LineFile:
     text = Text.of(file, encoding, errors)
     return LineFile(text, text.start, partial(_lines, errors))
 

@@ -15,7 +15,7 @@ from feedline.core.table import Table, column_of
 from feedline.formats.arrow import chosen_columns, numbers_of, strings_of
 from feedline.formats.compression import damaged, decompressed, sniff_compression
 from feedline.formats.lines import Cut
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 from feedline.storage.streams import file_of, part_of, spooled
 
 _READ_AT_ONCE, _COLUMN_BUFFER = 16 << 20, 1 << 20
@@ -29,7 +29,7 @@ class ParquetFile:
 
     slow_to_cut = True
 
-    def __init__(self, columns: Sequence[str] | None, fill: Mapping[str, Any], file: LocalFile) -> None:
+    def __init__(self, columns: Sequence[str] | None, fill: Mapping[str, Any], file: File) -> None:
         self._file, self._fill = file, fill
         with file.opened() as opened:
             self._compression = sniff_compression(opened.read(0, 8))

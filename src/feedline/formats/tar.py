@@ -27,7 +27,7 @@ from feedline.formats.tar_headers import (
     used_bytes,
     walk,
 )
-from feedline.storage.local import LocalFile, OpenFile
+from feedline.storage.files import File, OpenFile
 
 _FILE, _LINK, _METADATA, _IGNORED = range(1, 5)
 _KINDS = np.zeros(256, np.uint8)
@@ -62,7 +62,7 @@ def compression_of_tar(head: bytes) -> str | None:
     return None if head[257:262] == b"ustar" else sniff_compression(head)
 
 
-def read_members(file: LocalFile, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
+def read_members(file: File, opened: OpenFile, offset: int, until: int) -> Iterator[Members]:
     """The files from `offset` to the archive's end, links included. Reads little ahead once past `until`."""
     return _Scanner(file, opened, offset, lambda link: link_extents(file).get(link)).scan(partial(walk, until=until))
 
@@ -81,7 +81,7 @@ def _walk_a_piece(stream: Forward, offset: int) -> Headers:
 
 class _Scanner:
     def __init__(
-        self, file: LocalFile | Forward, opened: OpenFile | Forward, offset: int, follow: Callable[[str], Any]
+        self, file: File | Forward, opened: OpenFile | Forward, offset: int, follow: Callable[[str], Any]
     ) -> None:
         self._file, self._opened, self._offset, self._follow = file, opened, offset, follow
         self._member_start = offset

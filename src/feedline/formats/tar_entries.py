@@ -9,7 +9,7 @@ from typing import Any
 from feedline.formats import limits
 from feedline.formats.compression import damaged
 from feedline.formats.forward import Extent, Forward
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 from feedline.storage.streams import StreamWrapper, part_of, spooled
 
 LONGEST_METADATA = 1 << 20
@@ -77,7 +77,7 @@ def _extents(path: str, file: Any) -> dict[str, Extent]:
 
 
 @lru_cache(maxsize=32)
-def link_extents(file: LocalFile) -> dict[str, Extent]:
+def link_extents(file: File) -> dict[str, Extent]:
     return _extents(file.path, part_of(file, 0, file.size))
 
 

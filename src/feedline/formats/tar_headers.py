@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.block import Array
 from feedline.formats.forward import Forward
-from feedline.storage.local import OpenFile
+from feedline.storage.files import OpenFile
 
 BLOCK = 512
 LARGEST_LOADED = 8192

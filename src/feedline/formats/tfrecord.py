@@ -13,7 +13,7 @@ from feedline.core.errors import DataError, require
 from feedline.formats import limits
 from feedline.formats.compression import sniff_compression
 from feedline.formats.forward import PIECE_BYTES, Forward
-from feedline.storage.local import LocalFile, OpenFile
+from feedline.storage.files import File, OpenFile
 
 _HEADER, _FRAMING = 12, 16
 _LARGEST_LOADED = 1 << 14
@@ -26,7 +26,7 @@ class TFRecordError(DataError, RuntimeError):
 
 
 class Unloaded(NamedTuple):
-    file: LocalFile
+    file: File
     offset: int
     size: int
 
@@ -93,7 +93,7 @@ def _damage(path: str, offset: int) -> DataError:
     return TFRecordError(f"{path} {doubt}has a damaged record at byte {offset}: a checksum does not match")
 
 
-def _scan(file: LocalFile | Forward, opened: OpenFile | Forward, offset: int, until: float) -> Iterator[Any]:
+def _scan(file: File | Forward, opened: OpenFile | Forward, offset: int, until: float) -> Iterator[Any]:
     """Runs of records with their offsets, as from `_whole_records`. Reads grow while the records are small."""
     wanted = _LARGEST_LOADED
     while offset < until and (data := opened.read(offset, wanted)):
@@ -117,7 +117,7 @@ def _scan(file: LocalFile | Forward, opened: OpenFile | Forward, offset: int, un
         offset = offsets.item(-1)
 
 
-def read_records(file: LocalFile, offset: int, until: int) -> tuple[list[Any], int | None]:
+def read_records(file: File, offset: int, until: int) -> tuple[list[Any], int | None]:
     """The records that start in `offset`..`until`, and where the next one starts (None at the file's end)."""
     found = []
     with file.opened() as opened:

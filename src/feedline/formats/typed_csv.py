@@ -19,7 +19,7 @@ from feedline.formats.arrow import chosen_columns
 from feedline.formats.cells import Cell, Spelling
 from feedline.formats.csv import CSVError, Rows
 from feedline.formats.lines import LineFile, Piece, Text, line_end
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 
 _HEAD_BYTES, _HEAD_ROWS = 1 << 18, 1000
 
@@ -70,7 +70,7 @@ class CSVOptions:
     quotechar: str | None
     encoding: str
 
-    def open(self, file: LocalFile) -> LineFile:
+    def open(self, file: File) -> LineFile:
         text = Text.of(file, self.encoding)
         head = self._head(text)
         given = {"delimiter": self.delimiter} if self.delimiter else {}

@@ -14,7 +14,7 @@ from feedline.formats import limits
 from feedline.formats.forward import Extent, Forward, Onward
 from feedline.formats.tar import Members, read_members, stream_members
 from feedline.formats.tar_entries import LinkedContents
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 
 Sample = dict[str, Any]
 
@@ -26,7 +26,7 @@ _key_of = itemgetter("__key__")
 class Unloaded(NamedTuple):
     """A sample whose large members are still on disk."""
 
-    file: LocalFile
+    file: File
     sample: Sample
 
 
@@ -41,7 +41,7 @@ def load_all(samples: list[Any]) -> list[Sample]:
     return samples if countOf(map(type, samples), dict) == len(samples) else list(map(load, samples))
 
 
-def read_samples(file: LocalFile, offset: int, until: int) -> tuple[list[Any], int | None]:
+def read_samples(file: File, offset: int, until: int) -> tuple[list[Any], int | None]:
     """The samples that start in `offset`..`until`, and where the next one starts (None at the archive's end)."""
     samples: list[Sample] = []
     loaded, following = True, None

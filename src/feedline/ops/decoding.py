@@ -34,7 +34,7 @@ class ImageDecoder(Each[Any]):
     torchvision's RandomResizedCrop), "center" (the largest centred box of that shape) or None (the whole image,
     stretched). `flip` mirrors half of the images. `normalize=(mean, std)` gives `float32` values of
     `(pixel / 255 - mean) / std`. EXIF orientation is ignored, as torchvision and Pillow ignore it, unless
-    `apply_exif_orientation` is set.
+    `apply_exif_orientation` is set. The field may also be such a tensor already, as after a `cache()`.
     """
 
     _leaves_bytes = False
@@ -96,15 +96,18 @@ def _per_channel(normalize: tuple[Any, Any]) -> tuple[tuple[float, ...], ...]:
     return tuple(tuple(np.broadcast_to(np.ravel(part), 3).astype(float).tolist()) for part in normalize)
 
 
-def _decode_key(key: Any, decoder: Callable[[bytes], Any], sample: Any) -> Any:
+def _decode_key(key: Any, decoder: Callable[[Any], Any], sample: Any) -> Any:
     if isinstance(sample, dict) and key not in sample:
         raise DataError(f"it has no field {key!r}, only {list(sample)}")
     decoded = list(sample) if isinstance(sample, tuple) else copy(sample)
     listed = isinstance(sample[key], list) and len(sample[key]) == 1  # As in a TFRecord's feature.
     decoded[key] = read_all(sample[key][0] if listed else sample[key])
-    if not isinstance(decoded[key], bytes | bytearray | memoryview):
-        raise TypeError(f"decode_image needs bytes in field {key!r}, not {type(decoded[key]).__name__}")
-    decoded[key] = _decode_field(decoded, key, decoder)
+    if isinstance(value := decoded[key], torch.Tensor) and value.dtype == torch.uint8 and value.shape[:-2] == (3,):
+        decoded[key] = decoder(value)
+    elif isinstance(value, bytes | bytearray | memoryview):
+        decoded[key] = _decode_field(decoded, key, decoder)
+    else:
+        raise TypeError(f"decode_image needs bytes or an RGB uint8 tensor in field {key!r}, not {type(value).__name__}")
     return tuple(decoded) if isinstance(sample, tuple) else decoded
 
 
@@ -125,8 +128,14 @@ class _ToTensor:
     normalize: tuple[tuple[float, ...], ...] | None = None
     apply_exif_orientation: bool = False
 
-    def __call__(self, data: bytes) -> torch.Tensor:
-        pixels = decode_region(data, self._choose_box, self.size, self.apply_exif_orientation, self.crop != "random")
+    def __call__(self, data: bytes | torch.Tensor) -> torch.Tensor:
+        if isinstance(data, torch.Tensor):
+            top, left, height, width = self._choose_box(*data.shape[1:])
+            pixels = np.stack(data.numpy()[:, top : top + height, left : left + width], axis=2)
+        else:
+            pixels = decode_region(
+                data, self._choose_box, self.size, self.apply_exif_orientation, self.crop != "random"
+            )
         planes = pixels.transpose(2, 0, 1)
         if self.size is not None and self.size != pixels.shape[:2]:
             # torch resizes channels-last uint8 with vector instructions, and fastest with exactly these strides.

@@ -12,7 +12,7 @@ from feedline.ops.files import Reader
 from feedline.ops.mapping import Mapper
 from feedline.plan.builtin import Composite
 from feedline.plan.stage import Stage
-from feedline.storage.local import LocalFile
+from feedline.storage.files import file_at
 
 
 def _schema(dtype: Any, device: str) -> Any:
@@ -96,4 +96,4 @@ class ParquetDataFrameLoader(Reader[Any]):
 
 
 def _row_groups(schema: Any, columns: Sequence[str] | None, use_threads: bool, path: Any) -> Iterator[Any]:
-    return map(partial(_as, schema), ParquetFile(columns, {}, LocalFile.at(path)).row_groups(use_threads))
+    return map(partial(_as, schema), ParquetFile(columns, {}, file_at(path)).row_groups(use_threads))

@@ -12,7 +12,7 @@ from feedline.formats.lines import Cut
 from feedline.ops.splits import LANES, Group, Part, Round, Splits
 from feedline.ops.streamed import Streamed
 from feedline.plan.node import Job, Run
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 
 _ROUND_BYTES, _LANE_BYTES, _FEWEST_BYTES = 1 << 20, 1 << 19, 1 << 12
 """These decide the cuts, so checkpoints depend on them."""
@@ -32,7 +32,7 @@ class Cuttable(Protocol):
         """At least one, each of about `step` bytes."""
 
 
-Opener = Callable[[LocalFile], Cuttable]
+Opener = Callable[[File], Cuttable]
 
 
 @dataclass(eq=False)
@@ -116,13 +116,13 @@ class Pieces(Splits):
                 yield _Planned(group, {lane: (got, cuts[lane][1]) for lane, got in zip(cuts, results, strict=True)})
                 lanes = {lane: each for lane, each in lanes.items() if cuts[lane][1] is not None}
 
-    def _cuts(self, run: Run, file: LocalFile, opened: Opener, place: _Place) -> Iterator[Cut]:
+    def _cuts(self, run: Run, file: File, opened: Opener, place: _Place) -> Iterator[Cut]:
         lane = opened(file), place
         if self.job.costly and lane[0].slow_to_cut and file.size > _ROUND_BYTES and not run.plain:
             return self.streamed.items(run, lane, self.job.label)
         return cuts_of(lane)
 
-    def _places(self, files: list[LocalFile], opened: Opener) -> list[_Place]:
+    def _places(self, files: list[File], opened: Opener) -> list[_Place]:
         """Each lane's step is in proportion to its length, so that they end together."""
         total, most = max(1, sum(file.size for file in files)), LANES if self.interleaved else 1
         stripes = [opened(file).stripes(max(1, most * file.size // total)) for file in files]

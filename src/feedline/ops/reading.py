@@ -14,12 +14,12 @@ from feedline.plan.builtin import Operator, size_of
 from feedline.plan.node import Job, Run
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 
-_FIRST_READ_BYTES = 1 << 18
+_FIRST_READ_BYTES, _LARGEST_READ = 1 << 18, 1 << 23
 _SAMPLES_A_READ, _SAMPLES_A_ROUND = 256, 4096
 
-ReadSplit = Callable[[LocalFile, int, int], tuple[list[Any], int | None]]
+ReadSplit = Callable[[File, int, int], tuple[list[Any], int | None]]
 """(file, offset, until) to the samples that start in that range, and the next one's offset or None."""
 
 
@@ -70,7 +70,7 @@ class _Read(Job):
         return len(result[0])
 
 
-def _reads(group: Group) -> dict[int, tuple[LocalFile, int, int]]:
+def _reads(group: Group) -> dict[int, tuple[File, int, int]]:
     """For each file that has samples in this round: it, where to start and where to stop.
 
     All are read up to the same fraction of their length, so that they end together.
@@ -79,7 +79,11 @@ def _reads(group: Group) -> dict[int, tuple[LocalFile, int, int]]:
     size = max(1, sum(group.files[lane].size for lane in live))
     done, samples = (sum(place[column] for place in live.values()) for column in (0, 1))
     wanted = min(max(_SAMPLES_A_ROUND, _SAMPLES_A_READ * len(live)), 16 * samples)
-    goal = done + (done * wanted // samples if samples else _FIRST_READ_BYTES * len(live))
+    goal = done + (
+        min(done * wanted // samples, max(_LARGEST_READ * len(live), 4 * done // samples))
+        if samples
+        else _FIRST_READ_BYTES * len(live)
+    )
     stops = {lane: group.files[lane].size * goal // size + 1 for lane in live}
     return {lane: (group.files[lane], live[lane][0], stop) for lane, stop in stops.items() if live[lane][0] < stop}
 

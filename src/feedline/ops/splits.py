@@ -14,7 +14,7 @@ from feedline.core.cursor import BlockCursor, Cursor, Mark
 from feedline.ops.shuffling import DEFAULT_WINDOW
 from feedline.ops.window import Window
 from feedline.plan.node import Job, Node, Run, Shuffling
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File, file_at
 
 LANES = 16
 
@@ -27,7 +27,7 @@ def lanes_for(files: float | None) -> int:
 class Group(NamedTuple):
     """Files that are read side by side, as they stand between two rounds."""
 
-    files: list[LocalFile]
+    files: list[File]
     before: Mark
     """The position of the stream of paths before this group."""
     after: Mark
@@ -88,10 +88,10 @@ class Splits(Node):
 
     def _groups(self, paths: Cursor, places: list[Any]) -> Iterator[Group]:
         """A file that comes again, as below a `cycle`, starts a new group: else its samples would come in pairs."""
-        files: list[LocalFile] = []
+        files: list[File] = []
         before = after = paths.mark()
         while taken := paths.take(1):
-            file = LocalFile.at(as_values(taken.items)[0])
+            file = file_at(as_values(taken.items)[0])
             if file in files:
                 yield Group(files, before, after, places)
                 files, before, places = [], after, []

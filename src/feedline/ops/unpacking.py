@@ -14,7 +14,7 @@ from feedline.formats.forward import HEAD_BYTES, Forward
 from feedline.ops.streamed import Streamed
 from feedline.plan.context import Book
 from feedline.plan.node import Run
-from feedline.storage.local import LocalFile
+from feedline.storage.files import File
 from feedline.storage.streams import part_of
 
 _LONGEST_READ = 16 << 20
@@ -25,11 +25,11 @@ ReadStream = Callable[[Forward, int], Iterator[Piece]]
 """(stream, offset) to all the samples from there on."""
 
 
-def _open(kind: str, file: LocalFile) -> Any:
+def _open(kind: str, file: File) -> Any:
     return decompressed(kind, file.path, part_of(file, 0, file.size))
 
 
-def _pieces(read: ReadStream, start: tuple[str, LocalFile, int]) -> Iterator[Piece]:
+def _pieces(read: ReadStream, start: tuple[str, File, int]) -> Iterator[Piece]:
     kind, file, offset = start
     reopen = partial(_open, kind, file)
     return read(Forward(file.path, reopen(), reopen), offset)
@@ -61,7 +61,7 @@ class Unpacking:
     def __init__(self, book: Book, label: str, sniff: Callable[[bytes], str | None], read: ReadStream) -> None:
         self._sniff, self._streamed = sniff, Streamed(book, label, partial(_pieces, read))
 
-    def lane(self, run: Run, file: LocalFile, offset: int) -> Lane | None:
+    def lane(self, run: Run, file: File, offset: int) -> Lane | None:
         """None if the file is plain."""
         with file.opened() as opened:
             kind = self._sniff(opened.read(0, HEAD_BYTES))

@@ -35,6 +35,10 @@ class Window(Node):
     shuffling: Shuffling
     upstream: Node
 
+    @property
+    def holds_items(self) -> bool:
+        return True
+
     def mixed(self, shuffling: Shuffling) -> Node:
         return replace(self, upstream=self.upstream.mixed(shuffling))
 

@@ -5,6 +5,7 @@ lost and doubled. No position says how many they are, so trials find a number th
 old settings for so many items and then raises. Errors keep their place in the order, so every rank finds the same.
 """
 
+from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +34,8 @@ class Changes:
     lane: Share
     delay: int = 0
     trial: bool = False
+    buffered: Mapping[Node, tuple[bool, bool]] = field(default_factory=dict)
+    """For each step: whether a buffer lies between it and a later such step, and whether any buffer follows it."""
     unchanged: set[Node] = field(default_factory=set)
 
     def schedule(self, step: Node, settings: Any, run: Run, first: int, next_new: int) -> tuple[Any, History]:
@@ -44,6 +47,10 @@ class Changes:
         if changed := bool(history) and history[-1][1] != settings:
             if run.lane != self.lane:  # Lanes that each keep a part of its items would change at different ones.
                 raise StateError(f"{history[-1][1]} cannot become {settings}: the ranks share out that step's items")
+            hidden, held = self.buffered.get(step, (False, False))
+            if hidden or (held and laps):  # A trial might not reach all that the buffer reads again.
+                cause = "a buffer and then another mix follow it" if hidden else "it is cycled; cycle its pipes instead"
+                raise StateError(f"{history[-1][1]} cannot become {settings} without losing items, since {cause}")
             history.append([max(history[-1][0], [laps, next_new + self.delay]), deepcopy(settings)])
         else:
             history[:] = history or [[[], deepcopy(settings)]]
@@ -75,14 +82,22 @@ class Handover(Node):
     def _opened(self, run: Run, state: State, delay: int, trial: bool) -> tuple[Changes, Cursor]:
         histories, inner = deepcopy(state) or ([[] for _ in self.changeable], None)
         run.changes = Changes(dict(zip(self.changeable, histories, strict=True)), run.lane, delay, trial)
+        run.changes.buffered = dict(self._buffered(self.upstream, False, False, False))
         return run.changes, self.upstream.open(run, inner)
+
+    def _buffered(self, node: Node, below: bool, hidden: bool, held: bool) -> Iterator[tuple[Node, tuple[bool, bool]]]:
+        if changeable := any(node is step for step in self.changeable):
+            yield node, (hidden, held)
+        for upstream in node.upstream_nodes():
+            holds = node.holds_items
+            yield from self._buffered(upstream, below or changeable, hidden or (below and holds), held or holds)
 
     def _is_enough(self, delay: int, run: Run, state: State) -> bool:
         run.shared, run.unfinished, run.copies_sources, run.check_source = {}, set(), True, None
         changes, upstream = self._opened(run, state, delay, trial=True)
         try:
             if len(changes.unchanged) < len(self.changeable):
-                upstream.take(LARGEST_CHUNK)  # The last stages may make a chunk again too.
+                upstream.take(run.handed_out + LARGEST_CHUNK)  # The last stages may make a chunk again too.
         except Exception as error:
             return not isinstance(error, TooSoon)  # The real pass will raise any other, in its place.
         return True

@@ -66,6 +66,15 @@ class Shuffling:
 class Node(ABC):
     """Holds no iteration state: that is in the cursor."""
 
+    @property
+    def holds_items(self) -> bool:
+        """Whether a resume may read again items that came long before its position."""
+        return False
+
+    def upstream_nodes(self) -> list["Node"]:
+        held = [value if isinstance(value, list | tuple) else [value] for value in vars(self).values()]
+        return [value for values in held for value in values[:1024] if isinstance(value, Node)]
+
     @abstractmethod
     def open(self, run: "Run", state: State) -> Cursor:
         """A cursor at `state`, which is None or a position that one of this node's blocks gave."""
@@ -117,6 +126,8 @@ class Run:
     """This rank's batches, if several ranks share the epoch."""
     changes: Any = None
     """For steps whose settings changed at a checkpoint: see handover.py."""
+    handed_out = 0
+    """How far beyond its position some of the lane's batches were already handed out."""
     copies_sources = False
     """Another lane of this process reads the opaque sources themselves."""
     check_source: Callable[[str, str], None] | None = None

@@ -106,6 +106,10 @@ class Scan(Node):
     """Each output is made of the item that was read last."""
     largest_chunk: int = LARGEST_CHUNK
 
+    @property
+    def holds_items(self) -> bool:
+        return not self.passes_items_on
+
     def open(self, run: Run, state: State) -> Cursor:
         inner, carry, rested, emitted = state or ([None] * len(self.upstreams), None, 0, 0)
         pairs = zip(self.upstreams, inner, strict=True)

@@ -68,6 +68,8 @@ class Sharing:
 
         def open_lane(lane: int, state: State) -> Cursor:
             in_lane = run.in_lane(Share(lane, lanes))
+            _, passed, _, skipped = next(claim for claim in position["claims"] if claim[0] == lane)
+            in_lane.handed_out = max(skipped, default=passed) - passed
             in_lane.copies_sources = lane != positions.lanes_of(rank, world, lanes)[0]
             return self._undealt.open(in_lane, state)
 

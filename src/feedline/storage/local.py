@@ -6,18 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError
-from feedline.storage.remote import RemoteFile
-from feedline.storage.urls import is_url
 
 _BUFFER_BYTES = 1 << 16
 
 
-class OpenFile:
-    """Reads come short only at the end of the file."""
-
+class OpenLocal:
     def __init__(self, file: BufferedReader, size: int) -> None:
         self._file, self._size = file, size
 
@@ -39,18 +35,15 @@ class LocalFile(NamedTuple):
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "LocalFile":
-        """For a URL, a `RemoteFile`, which is used in the same way."""
-        if is_url(path):
-            return cast(LocalFile, RemoteFile.at(cast(str, path)))
         status = os.stat(path)
         return cls(os.fspath(path), status.st_size, status.st_mtime_ns)
 
     @contextmanager
-    def opened(self) -> Iterator[OpenFile]:
+    def opened(self) -> Iterator[OpenLocal]:
         # Not mmap: a file that shrinks under a mapping kills the process.
         with open(self.path, "rb") as file:
             try:
-                yield OpenFile(file, self.size)
+                yield OpenLocal(file, self.size)
             finally:
                 _check(file.fileno(), self.path, (self.size, self.modified))
 

@@ -12,7 +12,8 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
 
-from feedline.storage.local import LocalFile, open_unchanging, read_whole
+from feedline.storage.files import File
+from feedline.storage.local import open_unchanging, read_whole
 from feedline.storage.remote import RemoteFile
 from feedline.storage.urls import Url, is_url
 
@@ -235,7 +236,7 @@ def local_path(stream: Any) -> str | None:
 
 
 class _Part(io.RawIOBase):
-    def __init__(self, file: LocalFile | RemoteFile, offset: int, size: int) -> None:
+    def __init__(self, file: File, offset: int, size: int) -> None:
         self._source, self._offset, self._size, self._at = file, offset, size, 0
 
     def readable(self) -> bool:
@@ -261,11 +262,11 @@ class _Part(io.RawIOBase):
         return data
 
 
-def _open_part(file: LocalFile | RemoteFile, offset: int, size: int) -> io.BufferedReader:
+def _open_part(file: File, offset: int, size: int) -> io.BufferedReader:
     return io.BufferedReader(_Part(file, offset, size), min(size + 1, 1 << 18))
 
 
-def part_of(file: LocalFile, offset: int, size: int) -> StreamWrapper:
+def part_of(file: File, offset: int, size: int) -> StreamWrapper:
     """A range of a local file. It holds no descriptor between reads."""
     return Reopenable(partial(_open_part, file, offset, size))
 
