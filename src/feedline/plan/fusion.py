@@ -172,6 +172,7 @@ class Fused:
     """Stages, ready to run."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = stages
         self._parts: list[_Loop | _Bulk | _Expansion] = []
         for alone, run in groupby(stages, lambda stage: bool(stage.bulk) or stage.yields is Yields.EACH_RESULT):
             if alone:

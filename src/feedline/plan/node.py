@@ -1,13 +1,13 @@
 """Nodes: the order-dependent steps of a pipeline, which run once, in the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from feedline.core.block import State
+from feedline.core.block import Block, State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
@@ -104,6 +104,8 @@ class Run:
     """Another lane of this process reads the opaque sources themselves."""
     check_source: Callable[[str, str], None] | None = None
     """Compares an opaque source's first item with the other ranks'."""
+    watched: Callable[[str, Iterator[Block]], Iterator[Block]] = staticmethod(lambda label, blocks: blocks)
+    """Times a step that runs in the driver."""
 
     def __init__(self, seed: int | None = None) -> None:
         keep_heap_warm()

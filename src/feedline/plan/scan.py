@@ -112,7 +112,7 @@ class Scan(Node):
         cursors = [None if position == _ENDED else node.open(run, position) for node, position in pairs]
         place = Place(partial(self.shuffling.seed, run, "place"), rested, deepcopy(carry))
         if not run.plain:
-            return BlockCursor(self._blocks(run, cursors, place, emitted), state)
+            return BlockCursor(run.watched(self.label, self._blocks(run, cursors, place, emitted)), state)
         outputs = iter(self.generate(place, *(iter(cursor or ()) for cursor in cursors)))
         only = cursors[0] if self.passes_items_on and len(cursors) == 1 else None
         return ItemCursor(outputs, only.origin if only else lambda: f"an item of {self.label}")

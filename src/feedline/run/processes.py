@@ -153,8 +153,8 @@ class Processes(Pool):
             return
         task, _ = worker.tasks.popleft()
         try:
-            (value, raised, seconds), size = worker.channel.unpack(message)
-            task.reply = Reply(value, raised, seconds, size)
+            fields, size = worker.channel.unpack(message)
+            task.reply = Reply(*fields)._replace(size=size)
         except Exception as error:
             error.add_note(f"While receiving the result of {task.job.label} from a worker process")
             task.reply = Reply(None, error)

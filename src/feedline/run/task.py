@@ -1,16 +1,14 @@
 """A task, and what a pool of workers must offer to run it."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
 from feedline.core.slabs import Slabs, call_with
 from feedline.plan.node import Job
+from feedline.run.timing import Timing, run_timed
+from feedline.run.weight import weigh
 
 
 class Reply(NamedTuple):
@@ -19,6 +17,7 @@ class Reply(NamedTuple):
     seconds: float = 0.0
     size: int = 0
     """Bytes: exact from a process, else an estimate."""
+    timing: Timing | None = None
 
 
 @dataclass(eq=False)
@@ -40,25 +39,11 @@ class Task:
 
 
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs, weighs: bool = True) -> Reply:
-    started = time.perf_counter()
     try:
-        value = call_with(slabs, job, *args)
+        value, seconds, timing = call_with(slabs, run_timed, job, *args)
     except Exception as error:
         return Reply(None, error)
-    return Reply(value, None, time.perf_counter() - started, _weigh(value) if weighs else 0)
-
-
-def _weigh(value: Any, depth: int = 8) -> int:
-    """Roughly its bytes, judging a long list by its ends."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return math.prod(value.shape) * value.itemsize if not getattr(value, "is_nested", False) else 0
-    if isinstance(value, bytes | str):
-        return len(value)
-    if not isinstance(value, dict | list | tuple) or not value or not depth:
-        return 0
-    parts = list(value.values()) if isinstance(value, dict) else value
-    sample = parts if len(parts) <= (2 if isinstance(value, list) else 64) else (parts[0], parts[-1])
-    return sum(_weigh(part, depth - 1) for part in sample) * len(parts) // len(sample)
+    return Reply(value, None, seconds, weigh(value) if weighs else 0, timing)
 
 
 class Pool(ABC):

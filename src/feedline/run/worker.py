@@ -42,7 +42,7 @@ def serve(connection: Connection, jobs: Sequence[Job] | None, offsets: dict[int,
             try:
                 (number, args), _ = channel.unpack(message)
                 jobs = jobs or pickle.loads(pickled_jobs)
-                answer = channel.pack(perform(jobs[number], args, channel.slabs, weighs=False)[:3])
+                answer = channel.pack(perform(jobs[number], args, channel.slabs, weighs=False)[:])
             except Exception as error:
                 error.add_note("While passing data or functions between a worker process and the driver")
                 answer = channel.pack((None, error, 0.0))

@@ -1,0 +1,123 @@
+"""Where the trainer's thread spends its time: in its own loop, or held up by one part of the loader."""
+
+import os
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from torch.profiler import record_function
+
+from feedline.core.block import Block
+from feedline.plan.node import Job
+from feedline.run.accounts import Account, own_seconds
+from feedline.run.scheduler import Scheduler
+from feedline.run.task import Task
+
+ORDERING = "(ordering and transport)"
+"""The driver's time that no stage accounts for."""
+
+
+class Span(NamedTuple):
+    name: str
+    started: float
+    seconds: float
+    process: int
+    thread: int
+    stages: Sequence[tuple[str, float]] = ()
+
+
+class Meter:
+    """Reads the clock once for each block and task, never for each item. Steps of one name share their figures."""
+
+    def __init__(self) -> None:
+        self.held: defaultdict[str, float] = defaultdict(float)
+        """By each task or step, less what those that feed it took."""
+        self.accounts: dict[str, Account] = {}
+        self.produced: Counter[str] = Counter()
+        self.waited = self.first_wait = 0.0
+        self.most_workers = 0
+        self.spans: list[Span] | None = None
+        """Make it a list to record a timeline."""
+        self._of_job: dict[Job, Account] = {}
+        self._inner = self._consumed = 0.0
+        self._away_since: float | None = None
+
+    def account(self, job: Job) -> Account:
+        if job not in self._of_job:
+            fresh = Account(job)
+            self._of_job[job] = self.accounts.setdefault(fresh.name, fresh)
+        return self._of_job[job]
+
+    def holding(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
+        outer, self._inner, started = self._inner, 0.0, perf_counter()
+        try:
+            return fn(*args)
+        finally:
+            seconds = perf_counter() - started
+            self.held[name] += seconds - self._inner
+            self._inner = outer + seconds
+
+    def watched(self, name: str, blocks: Iterator[Block]) -> Iterator[Block]:
+        return iter(partial(self._next, name, blocks), None)
+
+    def _next(self, name: str, blocks: Iterator[Block]) -> Block | None:
+        started = perf_counter()
+        with record_function(f"feedline: {name}"):
+            block: Block | None = self.holding(name, next, blocks, None)
+        self.produced[name] += len(block or ())
+        self.note(name, started)
+        return block
+
+    def fetch(self, blocks: Iterator[Block]) -> Block | None:
+        """The trainer's next block."""
+        self.rest()
+        started = perf_counter()
+        block: Block | None = self.holding(ORDERING, next, blocks, None)
+        self.note("waiting for a batch", started)
+        self._away_since = now = perf_counter()
+        self.waited += now - started
+        self.first_wait = self.first_wait or self.waited
+        self.produced[ORDERING] += len(block or ())
+        return block
+
+    def rest(self) -> None:
+        """The trainer's loop has come round, or ended."""
+        if self._away_since is not None:
+            self.note("your loop", self._away_since)
+        self._consumed, self._away_since = self.consumed(), None
+
+    def consumed(self) -> float:
+        return self._consumed + (0 if self._away_since is None else perf_counter() - self._away_since)
+
+    def note(self, name: str, started: float) -> None:
+        if self.spans is not None:
+            self.spans.append(Span(name, started, perf_counter() - started, os.getpid(), threading.get_native_id()))
+
+
+class MeteredScheduler(Scheduler):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.meter = Meter()
+
+    def first_done(self, tasks: Sequence[Task]) -> int:
+        place: int = self.meter.holding(self.meter.account(tasks[0].job).name, super().first_done, tasks)
+        return place
+
+    def result(self, task: Task) -> Any:
+        meter, started = self.meter, perf_counter()
+        account = meter.account(task.job)
+        with record_function(f"feedline: {'waiting for ' * task.remote}{account.name}"):
+            value = meter.holding(account.name, super().result, task)
+        meter.most_workers = max(meter.most_workers, len(self.pool))
+        if reply := task.reply:
+            account.add(task, reply, task.job.samples(task.args, value))
+            if meter.spans is not None and (timing := reply.timing):
+                names = [part.name for part in account.nest.parts]
+                stages = list(zip(names, own_seconds(account.nest, timing.tally), strict=True)) if timing.tally else []
+                meter.spans.append(Span(account.name, timing.started, reply.seconds, *timing[:2], stages))
+        if task.remote:
+            meter.note(f"waiting for {account.name}", started)
+        return value

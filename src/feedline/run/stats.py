@@ -1,0 +1,118 @@
+"""A loader's figures, and the verdict on them."""
+
+from dataclasses import dataclass
+
+from feedline.plan.describe import printable
+from feedline.run.accounts import Account, StageStats
+from feedline.run.cores import usable_cores
+from feedline.run.meter import ORDERING, Meter
+
+_TOLERABLE_WAIT = 0.1
+_MOSTLY_IDLE = 0.3
+_HEADINGS = ("stage", "runs in", "time", "share", "per item", "in", "out", "dropped", "bytes out")
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """What a loader has done since it was made. It prints as a table."""
+
+    stages: list[StageStats]
+    batches: int
+    workers: int
+    first_batch_seconds: float
+    waited_seconds: float
+    """For batches, the first included."""
+    consumer_seconds: float
+    """In the body of the trainer's loop."""
+    bottleneck: str | None
+    """A stage's name; None if the loader keeps up."""
+    verdict: str
+
+    def table(self) -> list[tuple[str, ...]]:
+        total = sum(stage.seconds for stage in self.stages) or 1
+        return [_HEADINGS, *(_cells(stage, total) for stage in self.stages)]
+
+    def summary(self) -> str:
+        waited, first = duration(self.waited_seconds), duration(self.first_batch_seconds)
+        return (
+            f"{self.batches:,} batches, {self.workers} workers. The loop waited {waited} ({first} for the first batch) "
+            f"and worked {duration(self.consumer_seconds)}."
+        )
+
+    def __repr__(self) -> str:
+        rows = self.table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+        return "\n".join([*lines, "", self.summary(), printable(self.verdict)])
+
+
+def _cells(stage: StageStats, total: float) -> tuple[str, ...]:
+    items = stage.items_in or stage.items_out
+    counts = (stage.items_in, stage.items_out, stage.dropped or None)
+    return (
+        printable(stage.name),
+        stage.where,
+        "~" * stage.sampled + duration(stage.seconds),
+        f"{stage.seconds / total:.0%}",
+        duration(stage.seconds / items) if items else "",
+        *("" if count is None else f"{count:,}" for count in counts),
+        in_bytes(stage.bytes_out) if stage.bytes_out else "",
+    )
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds * 1e9, ["ns", "us", "ms", "s"])
+
+
+def in_bytes(size: float) -> str:
+    return _scaled(size, ["B", "kB", "MB", "GB", "TB"])
+
+
+def _scaled(value: float, units: list[str]) -> str:
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / 1000, units[1:]
+    return f"{value:.3g} {units[0]}" if value < 100 else f"{value:,.0f} {units[0]}"
+
+
+def stats_of(meter: Meter, batches: int) -> Stats:
+    by_task = {
+        name: meter.accounts[name].stages()
+        if name in meter.accounts
+        else [StageStats(name, name, "driver", seconds, None, None if name == ORDERING else meter.produced[name])]
+        for name, seconds in sorted(meter.held.items(), key=lambda entry: entry[0] == ORDERING)
+    }
+    stages = [stage for each in by_task.values() for stage in each]
+    figures = (batches, meter.most_workers, meter.first_wait, meter.waited, meter.consumed())
+    return Stats(stages, *figures, *_verdict(meter, by_task))
+
+
+def _verdict(meter: Meter, by_task: dict[str, list[StageStats]]) -> tuple[str | None, str]:
+    if not meter.waited:
+        return None, "No batch has been asked for yet."
+    waited = meter.waited - meter.first_wait
+    share = waited / max(waited + meter.consumed(), 1e-9)
+    if share < _TOLERABLE_WAIT and meter.consumed() > _TOLERABLE_WAIT * meter.first_wait:
+        return None, f"The loader keeps up: after the first batch, the loop waited {share:.0%} of the time."
+    task = max(meter.held, key=meter.held.__getitem__)
+    stage, account = max(by_task[task], key=lambda each: each.seconds), meter.accounts.get(task)
+    busy = sum(each.remote_seconds for each in meter.accounts.values()) / max(1, meter.most_workers)
+    if task == ORDERING or (stage.where == "workers" and busy < _MOSTLY_IDLE * waited):
+        name, cause = ORDERING, "ordering and passing items around"
+        remedy = "batch and collate before anything leaves a worker, and return tensors or arrays, not many objects"
+    else:
+        name, remedy = stage.name, _remedy(account, meter.most_workers)
+        cause = f"{name} in the {stage.where}"
+    share = meter.waited / (meter.waited + meter.consumed())
+    return name, f"The loop waited {share:.0%} of the time, mostly for {cause}: {remedy}."
+
+
+def _remedy(account: Account | None, workers: int) -> str:
+    if account is None:
+        return "it runs in one thread, so move its costly work into a map after it, or let a sharding_filter feed it"
+    if account.light:
+        return "it costs less than sending its input would, so give it fewer or smaller items"
+    if account.cpu_seconds < _MOSTLY_IDLE * account.seconds:
+        return f"it mostly waits, on I/O or for a core, so try workers={max(8, 4 * workers)} or faster storage"
+    if (account.where == "driver" and not workers) or 0 < workers < usable_cores():
+        return f"try workers={usable_cores()}, or make it cheaper"
+    return "make it cheaper, cache its results, or add cores"
