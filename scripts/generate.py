@@ -29,6 +29,7 @@ JOBS = {
     "Sharding": ["sharding", "syncing"],
     "Caching": ["caching"],
     "Working ahead": ["prefetching"],
+    "Inspecting": ["outline", "drawing"],
     "Map-style pipes": ["indexed"],
 }
 

@@ -1,15 +1,17 @@
 """Fast data loading for PyTorch: the same batches for any worker count, and exact resume."""
 
-from feedline import dataloader2, datapipes
+from feedline import dataloader2, datapipes, tools
 from feedline.core.errors import DataError, StateError, WorkerError
 from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from feedline.core.seeds import rng
 from feedline.loader import Loader
+from feedline.ops.drawing import to_graph
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
 from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
+from feedline.tools.checking import check
 
 __all__ = [
     "DataChunk",
@@ -22,6 +24,7 @@ __all__ = [
     "StateError",
     "StatefulDataLoader",
     "WorkerError",
+    "check",
     "dataloader2",
     "datapipes",
     "files",
@@ -30,4 +33,6 @@ __all__ = [
     "janitor",
     "rng",
     "source",
+    "to_graph",
+    "tools",
 ]

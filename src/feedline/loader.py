@@ -10,13 +10,16 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 import torch.utils.data
 
-from feedline.core.block import State, as_values
+from feedline.core.block import State
 from feedline.core.seeds import draw_seed
 from feedline.core.torch_pipes import Share
+from feedline.ops import drawing
+from feedline.ops.outline import outline
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
 from feedline.plan.context import DEFAULT_REPLICAS, Book, Context
 from feedline.plan.node import Apply
+from feedline.plan.opaque import is_stateful
 from feedline.ranks import positions, states
 from feedline.ranks.rules import Tail
 from feedline.ranks.sharing import Sharing
@@ -26,9 +29,11 @@ from feedline.run.apply import ApplyJob
 from feedline.run.cores import usable_cores
 from feedline.run.driver import Epoch
 from feedline.run.expansion import ExpansionJob
+from feedline.run.meter import ORDERING, MeteredScheduler
 from feedline.run.passes import Pass
 from feedline.run.processes import Processes
-from feedline.run.scheduler import Scheduler
+from feedline.run.stats import Stats, stats_of
+from feedline.run.steps import advance, sample_names, stand_in
 from feedline.run.threads import Threads
 
 T = TypeVar("T")
@@ -98,13 +103,14 @@ class Loader(Generic[T]):
         else:
             most = workers
         auto = workers == "auto" and timeout is None  # Nothing could interrupt a task that hangs inline.
-        self._scheduler = Scheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
+        self._scheduler = MeteredScheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
         self._ordered = ordered
         self._find_seed = team.first_ranks_seed(draw_seed()) if seed is None else operator.index(seed).__int__
         self._epoch = 0
         self._resume_at: State = None
         self._pass: Pass | None = None
+        self._skipped_from: Pass | None = None
         self._data: str | None = None
 
     @cached_property
@@ -133,31 +139,41 @@ class Loader(Generic[T]):
     def __iter__(self) -> Generator[T, None, None]:
         if self._pass is not None:
             self._stop_at(self._epoch + 1, None)
-        current = self._begin()
+        current, epoch, meter = self._begin(self._applies), self._epoch, self._scheduler.meter
         try:
-            while block := next(current.blocks, None):
-                items, block = current.hand_out(as_values(block.items), block.after), None
+            while block := meter.fetch(current.blocks):
+                items, block = current.hand_out(block), None
                 yield from items
-                if self._pass is not current:
+                if self._skipped_from is current and self._pass is None:
+                    if self._epoch != epoch:
+                        return
+                    current = self._begin(self._applies)
+                elif self._pass is not current:
                     raise RuntimeError("This iterator is stale: its loader was since iterated, moved or closed")
         except (KeyboardInterrupt, TimeoutError):
             self._scheduler.close()  # A message may be half sent, or a worker stuck.
             raise
         finally:
             current.blocks = iter(())
+            meter.rest()
         self._stop_at(self._epoch + 1, None)
 
-    def _begin(self) -> Pass:
-        dealt = self._team.world > 1 or positions.is_dealt(self._resume_at)
-        unordered = None if self._ordered or dealt else self._node
-        run = Epoch(self._seed, self._epoch, self._scheduler, self._applies, unordered)
-        current = Pass(run, self._resume_at, self._own_states())
-        if dealt:
-            facts = {"seed": self._seed, "epoch": self._epoch}
-            current.blocks = self._sharing.blocks(run, self._resume_at, facts, self._scheduler.read_ahead)
-        else:
-            current.blocks = self._node.open(run, self._resume_at).blocks()
+    def _begin(self, jobs: Mapping[Apply, ApplyJob]) -> Pass:
+        current = self._open(jobs, self._epoch, self._resume_at)
         self._pass, self._resume_at, self._data = current, None, None
+        return current
+
+    def _open(self, jobs: Mapping[Apply, ApplyJob], epoch: int, position: State, aside: bool = False) -> Pass:
+        dealt = self._team.world > 1 or positions.is_dealt(position)
+        unordered = None if self._ordered or dealt else self._node
+        run = Epoch(self._seed, epoch, self._scheduler, jobs, unordered)
+        run.watched, run.copies_sources = self._scheduler.meter.watched, aside
+        current = Pass(run, position, self._own_states())
+        if dealt:
+            facts = {"seed": self._seed, "epoch": epoch}
+            current.blocks = self._sharing.blocks(run, position, facts, self._scheduler.read_ahead)
+        else:
+            current.blocks = self._node.open(run, position).blocks()
         return current
 
     def _own_states(self) -> State:
@@ -166,11 +182,12 @@ class Loader(Generic[T]):
     def _stop_at(self, epoch: int, position: State) -> None:
         """End the pass in progress, and say where the next one starts."""
         if self._pass is not None:
+            self._scheduler.meter.produced[ORDERING] -= self._pass.left()
             self._pass.abandon()
             for opaque, start in zip(self._book.opaques, self._pass.source_start or (), strict=False):
                 if opaque in self._pass.run.unfinished:
                     opaque.restore(start)  # How far it was read ahead must not shape the next epoch.
-        self._pass, self._epoch, self._resume_at = None, epoch, position
+        self._pass, self._skipped_from, self._epoch, self._resume_at = None, None, epoch, position
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A position that was loaded for the same epoch is kept."""
@@ -206,10 +223,65 @@ class Loader(Generic[T]):
         for opaque, own_state in zip(self._book.opaques, place.source or (), strict=False):
             opaque.restore(own_state)
 
-    def close(self) -> None:
-        """Stop the workers. The position is kept: iterating again starts new ones, and goes on from there."""
+    def _pause(self) -> None:
         if self._pass is not None:
             self._stop_at(self._epoch, positions.stored(self._pass.position()))
+
+    @cached_property
+    def _dry_jobs(self) -> Mapping[Apply, ApplyJob]:
+        return {node: stand_in(job) if node is self._node else job for node, job in self._applies.items()}
+
+    def skip(self, steps: int) -> None:
+        """Pass over steps without decoding them, into later epochs if need be. Every rank must skip alike.
+
+        A loop that is in progress goes on after them; so does the next, otherwise.
+        """
+        if operator.index(steps) < 0:
+            raise ValueError(f"steps must not be negative, not {steps}")
+        interrupted = self._pass or self._skipped_from
+        self._pause()
+        while steps:
+            whole, current = self._resume_at is None, self._begin(self._dry_jobs)
+            done, _ = advance(current, steps)
+            self._scheduler.meter.produced[ORDERING] += current.left()  # Those are about to be taken off.
+            if steps := steps - done:
+                self._stop_at(self._epoch + 1, None)
+                if whole and not done:
+                    raise IndexError("An epoch is empty, so there are no steps to skip")
+        self._pause()
+        self._skipped_from = interrupted
+
+    def samples_at(self, step: int, epoch: int | None = None) -> list[str]:
+        """The file and the key or index of each sample in a step of this rank. The loader's position stays.
+
+        Steps count from 0 in `epoch`, by default the present one. -1 is the batch last handed out.
+        """
+        if step < 0:
+            if self._pass is None or epoch not in (None, self._epoch):
+                raise IndexError("A negative step counts back in the pass in progress, and there is none")
+            return list(sample_names(self._pass.run.origins, self._pass.origin(step)))
+        if not self._ordered or any(is_stateful(opaque.iterable) for opaque in self._book.opaques):
+            raise ValueError("With ordered=False or a source that keeps its own state, only negative steps are known")
+        aside = self._open(self._dry_jobs, self._epoch if epoch is None else epoch, None, aside=True)
+        done, item = advance(aside, step + 1)
+        if done <= step:
+            raise IndexError(f"The epoch has {done} steps, so there is no step {step}")
+        return list(sample_names(aside.run.origins, aside.origin(-1), item))
+
+    def stats(self) -> Stats:
+        """Each stage's time, items and bytes so far, how long your loop waited, and what to try."""
+        meter = self._scheduler.meter
+        return stats_of(meter, meter.produced[ORDERING] - (self._pass.left() if self._pass else 0))
+
+    def _picture(self) -> Any:
+        stats = self.stats()
+        return drawing.plan_graph(outline(self._node), stats.stages, stats.bottleneck)
+
+    _repr_svg_ = drawing.inline_picture
+
+    def close(self) -> None:
+        """Stop the workers. The position is kept: iterating again starts new ones, and goes on from there."""
+        self._pause()
         self._scheduler.close()
 
     def __enter__(self) -> Self:

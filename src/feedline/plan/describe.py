@@ -28,11 +28,6 @@ def spread(size: int, most: int) -> range:
     return range(0, size, max(1, -(-size // most)))
 
 
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a name from the data cannot drive a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def function_name(fn: Callable[..., Any]) -> str:
     """Its name. Lambdas share one, so a digest of the names and constants that they use tells them apart."""
     while isinstance(fn, partial):

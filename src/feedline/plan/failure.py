@@ -25,7 +25,7 @@ class Failure(Exception):
             return failure.at(index)
         if isinstance(error, Failure):
             return cls(error.error, error.stage, error.item, (index, *error.path))
-        return cls(error, stage, _identify(item), (index,))
+        return cls(error, stage, identify(item), (index,))
 
     def at(self, index: int) -> "Failure":
         return Failure(self.error, self.stage, self.item, (index, *self.path[1:]))
@@ -45,7 +45,7 @@ class Relabelled(Exception):
     """Carries the Failure of a stage that ran inside another, on the same item."""
 
 
-def _identify(item: Any) -> str:
+def identify(item: Any) -> str:
     if isinstance(item, dict) and isinstance(item.get("__key__"), str):
         return f" (key {item['__key__']!r})"
     if type(item) is tuple and len(item) == 2 and hasattr(type(item[1]), "read"):

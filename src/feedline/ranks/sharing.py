@@ -66,7 +66,7 @@ class Sharing:
 
         def open_lane(lane: int, state: State) -> Cursor:
             in_lane = run.in_lane(Share(lane, lanes))
-            in_lane.copies_sources = lane != positions.lanes_of(rank, world, lanes)[0]
+            in_lane.copies_sources |= lane != positions.lanes_of(rank, world, lanes)[0]
             return self._undealt.open(in_lane, state)
 
         if lanes == 1:

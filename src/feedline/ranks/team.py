@@ -19,6 +19,8 @@ _DISAGREEMENT = (
 
 class Team:
     def __init__(self, rank: int | None, world: int | None, group: Any, timeout: float | None) -> None:
+        self.alone = world == 1
+        """It was told that no other rank shares its data."""
         if world == 1 and rank is None:
             rank = 0
         if (rank is None) != (world is None):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feedline.plan.describe import printable
+from feedline.core.display import aligned, duration, in_bytes, printable
 from feedline.run.accounts import Account, StageStats
 from feedline.run.cores import usable_cores
 from feedline.run.meter import ORDERING, Meter
@@ -40,10 +40,7 @@ class Stats:
         )
 
     def __repr__(self) -> str:
-        rows = self.table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
-        return "\n".join([*lines, "", self.summary(), printable(self.verdict)])
+        return "\n".join([aligned(self.table(), 2), "", self.summary(), printable(self.verdict)])
 
 
 def _cells(stage: StageStats, total: float) -> tuple[str, ...]:
@@ -58,20 +55,6 @@ def _cells(stage: StageStats, total: float) -> tuple[str, ...]:
         *("" if count is None else f"{count:,}" for count in counts),
         in_bytes(stage.bytes_out) if stage.bytes_out else "",
     )
-
-
-def duration(seconds: float) -> str:
-    return _scaled(seconds * 1e9, ["ns", "us", "ms", "s"])
-
-
-def in_bytes(size: float) -> str:
-    return _scaled(size, ["B", "kB", "MB", "GB", "TB"])
-
-
-def _scaled(value: float, units: list[str]) -> str:
-    while value >= 999.5 and len(units) > 1:
-        value, units = value / 1000, units[1:]
-    return f"{value:.3g} {units[0]}" if value < 100 else f"{value:,.0f} {units[0]}"
 
 
 def stats_of(meter: Meter, batches: int) -> Stats:

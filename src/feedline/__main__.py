@@ -1,0 +1,6 @@
+"""`python -m feedline`."""
+
+from feedline.tools.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
