@@ -15,8 +15,13 @@ Change = Callable[[int, Stage], Stage]
 
 class Part(NamedTuple):
     stage: Stage
-    inner: list[int]
-    """The numbers of the parts that it calls."""
+    inner: range
+    """The numbers of the parts that run inside it."""
+
+    @property
+    def encloses(self) -> range:
+        """Those that run while what `change` was given does. Of a batch, it is given only the last act."""
+        return range(0) if isinstance(self.stage.fn, _Inside) else self.inner
 
     @property
     def name(self) -> str:
@@ -31,22 +36,28 @@ class Nest:
     def __init__(self, stages: Iterable[Stage], change: Change = lambda number, stage: stage) -> None:
         self.parts: list[Part] = []
         self.outer: list[int] = []
+        self.stages: list[Stage] = []
         self._change = change
-        self.stages = [self._visit(self.outer, stage) for stage in stages]
+        for stage in stages:
+            self.stages.append(self._visit(stage))
+            self.outer.append(len(self.parts) - 1)
 
-    def _visit(self, siblings: list[int], stage: Stage) -> Stage:
-        inner: list[int] = []
-        fn = _rebuilt(stage.fn, partial(self._visit, inner))
-        siblings.append(len(self.parts))
-        self.parts.append(Part(stage, inner))
-        return self._change(siblings[-1], stage._replace(fn=fn))
+    def _visit(self, stage: Stage) -> Stage:
+        first, fn = len(self.parts), stage.fn
+        if isinstance(fn, _Inside):  # It must stay one, since skipping bad samples looks for that.
+            inner = list(map(self._visit, fn.stages))
+            wrap = self._changed(stage, first, fn.wrap).fn
+            return stage._replace(fn=_Inside(inner, Fused(inner), wrap))
+        return self._changed(stage, first, _rebuilt(fn, self._visit))
+
+    def _changed(self, stage: Stage, first: int, fn: Callable[[Any], Any]) -> Stage:
+        self.parts.append(Part(stage, range(first, number := len(self.parts))))
+        return self._change(number, stage._replace(fn=fn))
 
 
 def _rebuilt(fn: Any, visit: Callable[[Stage], Stage]) -> Any:
-    if not _nests(fn):
+    if not _composes(fn):
         return fn
-    if isinstance(fn, _Inside):
-        return replace(fn, stages=Fused(list(map(visit, fn.stages.stages))))
     if isinstance(fn, _Composed):
         return replace(fn, stages=tuple(map(visit, fn.stages)))
     if isinstance(fn, partial):
@@ -54,10 +65,10 @@ def _rebuilt(fn: Any, visit: Callable[[Stage], Stage]) -> Any:
     return [_rebuilt(each, visit) for each in fn]
 
 
-def _nests(fn: Any) -> bool:
+def _composes(fn: Any) -> bool:
     if type(fn) is partial:
-        return any(map(_nests, fn.args))
-    return isinstance(fn[0] if type(fn) is list and fn else fn, _Inside | _Composed)
+        return any(map(_composes, fn.args))
+    return isinstance(fn[0] if type(fn) is list and fn else fn, _Composed)
 
 
 def _lambda_place(fn: Any) -> str | None:

@@ -42,7 +42,10 @@ def task_name(nest: Nest) -> str:
 def own_seconds(nest: Nest, tally: Any) -> Any:
     """Each part's time, less that of the parts inside it."""
     seconds = np.array([row[0] for row in tally])
-    return (seconds - [seconds[part.inner].sum() for part in nest.parts]).clip(0)
+    for number, part in enumerate(nest.parts):
+        if part.encloses:
+            seconds[number] = max(0, seconds[number] - seconds[part.encloses].sum())
+    return seconds
 
 
 class Account:
@@ -61,12 +64,12 @@ class Account:
         if isinstance(value, Piece):
             inputs, outputs = max(0, len(value.starts) - 1 + value.finished), len(value.items)
         else:
-            inputs, outputs = (task.inputs, len(value[0].items)) if self.takes_items else (0, samples)
+            inputs, outputs = (value.done, len(value.outcome.items)) if self.takes_items else (0, samples)
         self.inputs, self.outputs, self.size = self.inputs + inputs, self.outputs + outputs, self.size + reply.size
         if timing and timing.tally and (seconds := own_seconds(self.nest, timing.tally)).any():
             self._split, self._shares = self._seconds(), seconds / seconds.sum()
             self._counts += [(taken, given, given * size) for _, taken, given, size in timing.tally]
-        else:
+        elif inputs or outputs:
             self._sampled = len(self.nest.parts) > 1
         self.seconds += reply.seconds
         self.remote_seconds += reply.seconds * task.remote
@@ -86,7 +89,7 @@ class Account:
             (taken, given), (_, counted, size) = flows[number], self._counts[number]
             dropped = 0 if part.stage.yields is Yields.EACH_RESULT or not self.takes_items else max(0, taken - given)
             size = self.size if number == len(parts) - 1 else size * given / max(1, counted)
-            items_in = max([taken, *(flows[each][1] for each in part.inner)]) if self.takes_items else None
+            items_in = max([taken, *(flows[each][1] for each in part.inner[-1:])]) if self.takes_items else None
             figures = (items_in, given, dropped, round(size), self._sampled)
             stats.append(StageStats(part.name, self.name, self.where, seconds, *figures))
         return stats

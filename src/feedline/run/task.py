@@ -2,10 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from feedline.core.slabs import Slabs, call_with
+from feedline.plan.failure import Failure
 from feedline.plan.node import Job
 from feedline.run.timing import Timing, run_timed
 from feedline.run.weight import weigh
@@ -34,8 +36,15 @@ class Task:
     queue_depth: float = math.inf
     """How many tasks a worker must have in hand to stay busy while the trainer is."""
     reply: Reply | None = None
+    name_sample: Callable[[Failure | None], str] | None = None
+    """Puts into words what its job's `locate` has found."""
     worker: int | None = None
     """The number of the one process that may run it. Such a task is sent at once."""
+
+
+def where(task: Task, found: Failure | None) -> str:
+    sample = task.name_sample(found) if task.name_sample else found and found.item
+    return f"stage {found.stage if found else task.job.label}" + (f", on {sample}" if sample else "")
 
 
 def perform(job: Job, args: tuple[Any, ...], slabs: Slabs, weighs: bool = True) -> Reply:
@@ -64,6 +73,10 @@ class Pool(ABC):
     @abstractmethod
     def collect(self, timeout: float) -> None:
         """Give their replies to the tasks that have finished, waiting up to `timeout` seconds for one."""
+
+    def stall_report(self, task: Task) -> str:
+        """Which worker holds this task up, and where it is."""
+        return f"The task is for {where(task, None)}"
 
     @abstractmethod
     def transport_seconds(self, task: Task) -> float:

@@ -39,10 +39,10 @@ class _Running(threading.local):
 class _Timer:
     """One job's timed stages in one process, and the time that it may yet spend on them."""
 
-    def __init__(self, stages: tuple[Stage, ...]) -> None:
+    def __init__(self, job: ApplyJob) -> None:
         self.running = running = _Running()
-        nest = Nest(stages, lambda number, stage: _timed(running, number, stage))
-        self.fused, self.parts = Fused(nest.stages), len(nest.parts)
+        nest = Nest(job.stages, lambda number, stage: _timed(running, number, stage))
+        self.fused, self.parts = Fused(nest.stages, job.skips), len(nest.parts)
         self.credit, self.most_samples = _FIRST_CREDIT, 0
 
     def begin(self) -> Tally | None:
@@ -63,7 +63,7 @@ def run_timed(job: Job, *args: Any) -> tuple[Any, float, Timing]:
     """The job's result, its seconds, and the rest of what is known."""
     timer, tally, twin = None, None, job
     if isinstance(job, ApplyJob):
-        timer = _timers.get(job) or _timers.setdefault(job, _Timer(job.stages))
+        timer = _timers.get(job) or _timers.setdefault(job, _Timer(job))
         if timer.parts > 1 and (tally := timer.begin()):
             twin = copy(job)
             twin.fused = timer.fused

@@ -83,5 +83,8 @@ def pipe_of(subject: Any) -> Any:
 
 def new_loader(subject: Any, pipe: Any = None, **options: Any) -> Loader[Any]:
     """A lone one for a Loader's or a pipe's batches, which leaves that Loader where it is."""
-    kept = {"replicas": subject._book.replicas} if isinstance(subject, Loader) else {}
+    kept: dict[str, Any] = {}
+    if isinstance(subject, Loader):
+        on_error = "skip" if subject._skipping else "raise"
+        kept = {"replicas": subject._book.replicas, "on_error": on_error, "max_skipped": subject._max_skipped}
     return Loader(pipe_of(subject) if pipe is None else pipe, **{"seed": 0, "world_size": 1, **kept, **options})
