@@ -195,6 +195,9 @@ class IterMethods(Generic[T_co]):
     def enumerate(self: Iterable[_T], starting_index: int = 0) -> _fields_Enumerator[_T]:
         """`(index, item)`."""
 
+    def explain(self: Iterable[Any]) -> None:
+        """Print the plan that a Loader would run. `+` marks stages fused into one task, and `!` a slow path."""
+
     def extract(
         self: Iterable[builtins.tuple[str, Any]], file_type: str | _archives_CompressionType | None = None
     ) -> _archives_Extractor:

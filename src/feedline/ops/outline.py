@@ -15,12 +15,13 @@ from feedline.ops.window import Window
 from feedline.plan.builtin import plan_of
 from feedline.plan.context import Book, Context
 from feedline.plan.lanes import Deal, Lane
-from feedline.plan.nesting import Nest
+from feedline.plan.nesting import Nest, reader_name
 from feedline.plan.node import Apply, Node
 from feedline.plan.opaque import Opaque, is_stateful
 from feedline.plan.scan import Scan
 from feedline.plan.shard import EveryNth
 from feedline.plan.stage import Yields
+from feedline.storage.listing import Paths
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def outline(last: Node) -> list[Step]:
             if isinstance(node, Apply):
                 stages, light = [part.name for part in Nest(node.stages).parts], all(s.light for s in node.stages)
             else:
-                stages, light = [job.label if job else _label(node)], not job or job.light
+                stages, light = [reader_name(job) if job else _label(node)], not job or job.light
             numbers[id(node)] = len(steps)
             steps.append(Step(stages, "driver" if light else "workers", fed_by, list(_notes(node, node is last))))
         return numbers[id(node)]
@@ -73,7 +74,8 @@ def _label(node: Node) -> str:
     match node:
         case Indexed():
             order = "fully shuffled" if node.shuffling else "in order"
-            return f"{node.extent()[0]:,} items of {type(node.data).__name__.lstrip('_')}, {order}"
+            kind = "files" if isinstance(node.data, Paths) else f"items of {type(node.data).__name__.lstrip('_')}"
+            return f"{node.extent()[0]:,} {kind}, {order}"
         case Window():
             return f"shuffle in a buffer of {node.size:,}"
         case _Batches():
@@ -109,15 +111,15 @@ def _notes_on_stages(node: Apply, is_last: bool) -> Iterator[str]:
     costly = [part.name for part in before if not part.stage.light and not part.stage.bulk]
     if not is_last and not node.batch_size and costly:
         if len(before) < len(parts):
-            barrier = parts[len(before)].name
-            yield f"{barrier} needs values, so those of {costly[-1]} cross the driver. Put it earlier if you can"
+            yield (
+                f"{parts[len(before)].name} changes the number of items, so these results cross the driver before "
+                f"they are batched. If you can, put it before {costly[0]}"
+            )
         else:
-            yield "A later step needs these values, so they cross the driver before they are batched"
-    gathers = [part.name for part in nest.parts if part.stage.gather and not part.inner]
-    if gathers and (maps := [part.name for part in nest.parts[1:] if not part.stage.light and not part.inner]):
-        collates = [part.name for part in nest.parts if part.stage.collates]
-        if collates and any(part.name == maps[0] for part in nest.parts[: nest.outer[0]]):
-            yield f"{maps[0]} takes single samples, so a batch cannot be one gather. Map whole batches if you can"
+            yield "A later step needs these results, so they cross the driver before they are batched"
+    inner = [nest.parts[number] for number in parts[0].inner]
+    if len(inner) > 1 and inner[0].stage.gather and any(part.stage.collates for part in parts):
+        yield f"{inner[1].name} takes single samples, so a batch cannot be one gather. If you can, map whole batches"
 
 
 def in_lines(steps: list[Step]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from feedline.plan.fusion import Fused, _Composed, _Inside
+from feedline.plan.node import Job
 from feedline.plan.stage import Stage
 
 Change = Callable[[int, Stage], Stage]
@@ -28,6 +29,11 @@ class Part(NamedTuple):
         """Its label, with a lambda's file and line. Those would not do in a checkpoint."""
         place = _lambda_place(self.stage.fn)
         return re.sub(r"<lambda \w+>", lambda _: place, self.stage.label, count=1) if place else self.stage.label
+
+
+def reader_name(job: Job) -> str:
+    """A reader's last stage has its label too."""
+    return f"{job.label}, scanning"
 
 
 class Nest:

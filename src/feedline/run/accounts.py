@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.plan.nesting import Nest
+from feedline.plan.nesting import Nest, reader_name
 from feedline.plan.node import Job
 from feedline.plan.stage import Stage, Yields
 from feedline.run.apply import ApplyJob
@@ -32,7 +32,7 @@ class StageStats:
 
 
 def nest_of(job: Job) -> Nest:
-    return Nest(job.stages if isinstance(job, ApplyJob) else [Stage(job.label, job)])
+    return Nest(job.stages if isinstance(job, ApplyJob) else [Stage(reader_name(job), job)])
 
 
 def task_name(nest: Nest) -> str:

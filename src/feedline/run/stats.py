@@ -95,7 +95,7 @@ def _remedy(account: Account | None, workers: int) -> str:
     if account.light:
         return "it costs less than sending its input would, so give it fewer or smaller items"
     if account.cpu_seconds < _MOSTLY_IDLE * account.seconds:
-        return f"it mostly waits, on I/O or for a core, so try workers={max(8, 4 * workers)} or faster storage"
+        return f"it is mostly off the CPU, so try workers={max(8, 4 * workers)} if it waits for I/O, or else free some cores"
     if (account.where == "driver" and not workers) or 0 < workers < usable_cores():
         return f"try workers={usable_cores()}, or make it cheaper"
     return "make it cheaper, cache its results, or add cores"

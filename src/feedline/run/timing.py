@@ -15,7 +15,6 @@ from feedline.plan.fusion import Fused
 from feedline.plan.nesting import Nest
 from feedline.plan.node import Job
 from feedline.plan.stage import Stage, Yields
-from feedline.run.apply import ApplyJob
 from feedline.run.weight import weigh
 
 _BUDGET, _FIRST_CREDIT, _CALL_SECONDS = 0.01, 0.001, 0.5e-6
@@ -39,7 +38,7 @@ class _Running(threading.local):
 class _Timer:
     """One job's timed stages in one process, and the time that it may yet spend on them."""
 
-    def __init__(self, job: ApplyJob) -> None:
+    def __init__(self, job: Any) -> None:
         self.running = running = _Running()
         nest = Nest(job.stages, lambda number, stage: _timed(running, number, stage))
         self.fused, self.parts = Fused(nest.stages, job.skips), len(nest.parts)
@@ -59,10 +58,10 @@ class _Timer:
 _timers: WeakKeyDictionary[Job, _Timer] = WeakKeyDictionary()
 
 
-def run_timed(job: Job, *args: Any) -> tuple[Any, float, Timing]:
+def run_timed(job: Any, *args: Any) -> tuple[Any, float, Timing]:
     """The job's result, its seconds, and the rest of what is known."""
     timer, tally, twin = None, None, job
-    if isinstance(job, ApplyJob):
+    if hasattr(job, "fused"):
         timer = _timers.get(job) or _timers.setdefault(job, _Timer(job))
         if timer.parts > 1 and (tally := timer.begin()):
             twin = copy(job)

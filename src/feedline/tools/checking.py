@@ -30,7 +30,7 @@ class _NotTried(Exception):
     """Says why."""
 
 
-def check(target: Any, *, samples: int = 2048, progress: Progress = quietly) -> Report:
+def check(target: Any, *, samples: int = 1024, progress: Progress = quietly) -> Report:
     """Run about `samples` of a pipeline several times, with 0 and 2 workers, on 2 ranks and across a resume.
 
     `target` is a pipe, a Loader, a Dataset or, best, a function that returns one: that is also called as another rank.

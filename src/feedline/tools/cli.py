@@ -87,7 +87,7 @@ def _parser() -> ArgumentParser:
 
     add = command("check", check, "try workers, ranks and a resume, and report faults")
     add("target", help=_TARGET)
-    add("--samples", type=count, default=2048, help="in each trial (default 2048)")
+    add("--samples", type=count, default=1024, help="in each trial (default 1024)")
 
     add = command("peek", lambda progress, **options: peek(**options), "show the fields and the first items")
     add("subject", metavar="path_or_target", help=f"a file, a folder, a pattern, or {_TARGET}")

@@ -37,7 +37,7 @@ def pack(
     overwrite: bool = False,
     progress: Progress = quietly,
 ) -> Packed:
-    """Write a folder's files, unchanged, to shards that `read_webdataset` reads. They are shuffled unless `seed` is None.
+    """Write a folder's files, unchanged, to shards for `read_webdataset`, shuffled unless `seed` is None.
 
     `out` is a folder, or a pattern such as `train-%03d.tar.gz`. With `classes`, the default if there are only images in
     subfolders, each image is a sample with its `cls`. Otherwise files that share a name up to its first dot are one.

@@ -55,7 +55,7 @@ class Peek:
 
 
 def peek(subject: Any, *, count: int = 3, images: str | os.PathLike[str] | None = None) -> Peek:
-    """Describe the first `count` items of a file, a folder, a pattern or a target. `images` is a contact sheet to write.
+    """Describe the first `count` items of a file, a folder, a pattern or a target. `images` names a contact sheet.
 
     >>> fl.tools.peek("data/pets.tar").items
     [{'__key__': "'cat'", 'cls': '3', 'txt': "'purrs'"}]
