@@ -1,6 +1,6 @@
 """`check` finds each planted fault, and nothing in sound pipelines."""
 
-import importlib.util
+import ast
 import os
 import random
 import sys
@@ -169,9 +169,11 @@ def test_no_false_alarm_on_the_readme_or_the_demo(tmp_path, monkeypatch):
     write_shards(tmp_path, [20] * 6, lambda n: {"jpg": encoded(picture(16, 16, n)), "cls": b"%d" % (n // 12)})
     for number in range(6):
         (tmp_path / f"shard-{number:03}.tar").rename(tmp_path / f"train-{number}.tar")
-    spec = importlib.util.spec_from_file_location("demo", ROOT / "examples" / "demo.py")
-    spec.loader.exec_module(demo := importlib.util.module_from_spec(spec))
-    report = fl.check(demo.training_pipe(tmp_path))
+    # Without its imports of scikit-learn and the like, which take seconds.
+    demo, tree = {"fl": fl, "torch": torch}, ast.parse((ROOT / "examples" / "demo.py").read_text())
+    tree.body = [node for node in tree.body if isinstance(node, ast.Assign | ast.FunctionDef)]
+    exec(compile(tree, "demo.py", "exec"), demo)
+    report = fl.check(demo["training_pipe"](tmp_path))
     assert (report.findings, report.samples) == ([], 120)
     assert {"the shuffle", "the next epoch", "a resume"} <= set(report.passed)
 

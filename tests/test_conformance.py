@@ -1,5 +1,6 @@
 """What every operator must do. A new one joins with a line in CASES."""
 
+import gzip
 import json
 import pickle
 import random
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from datapipe_cases import DATAPIPE_CASES, SIZED, UNSIZED, write_files
+from servers import serving
 from support import (
     Squares,
     StatefulStream,
@@ -23,7 +25,9 @@ from support import (
     run,
     through_a_file,
     write_shards,
+    write_table,
 )
+from tfrecords import example, framed
 from torch.utils.data import TensorDataset
 
 import feedline as fl
@@ -39,7 +43,21 @@ def is_odd(number):
     return number % 2 == 1
 
 
-TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies"}
+def fetched(data):
+    urls = fl.files(data.url + "/shard-00{0,2}.tar")
+    by_fsspec = fl.source([f"file://{data.folder}/class0"]).list_files_by_fsspec().open_files_by_fsspec("rb")
+    by_iopath = fl.source([f"{data.folder}/class1"]).list_files_by_iopath().open_files_by_iopath("rb")
+    pairs = urls.read_from_http().concat(urls.read_from_remote(skip_on_error=True), by_fsspec, by_iopath)
+    return pairs.read_from_stream().map(lambda pair: len(pair[1]))
+
+
+def saved(data):
+    pairs = numbers(3).map(lambda number: (f"{data.folder.parent}/saved/{number}", "text"))
+    return pairs.save_by_fsspec().concat(pairs.save_by_iopath())
+
+
+ON_THEIR_OWN_SERVERS = {"GDriveReader", "S3FileLister", "S3FileLoader", "AISFileLister", "AISFileLoader"}
+TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies", *ON_THEIR_OWN_SERVERS}
 """Those that are made while planning or by a DataLoader2, and those that need a GPU or ranks."""
 CASES = {
     **DATAPIPE_CASES,
@@ -75,6 +93,28 @@ CASES = {
     "cycle after a barrier": (UNSIZED, lambda data: numbers(7).map(abs).filter(is_odd).cycle().header(11)),
     "decode": (UNSIZED, lambda data: fl.files(data.shards).read_webdataset().decode().batch(4).collate()),
     "decode_image": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8, "random", True)),
+    "read_text": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_text().shuffle(buffer_size=4)),
+    "read_jsonl": (UNSIZED, lambda data: fl.files(data.tables / "*.jsonl").read_jsonl().map(draw_from_everything)),
+    "read_csv": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().shuffle().batch(4).collate()),
+    "read_parquet": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").cycle(2).read_parquet().batch(5)),
+    "load_parquet_as_df": (UNSIZED, lambda data: fl.files(data.tables / "*.parquet").load_parquet_as_df()),
+    "dataframe": (SIZED, lambda data: numbers().dataframe(5, columns=["n"])),
+    "split of a table": (UNSIZED, lambda data: fl.files(data.tables / "*.csv").read_csv().split({0: 2, 1: 1}, "n")[0]),
+    "split": (UNSIZED, lambda data: numbers().shuffle().split({"train": 0.7, "val": 0.3})["train"]),
+    "read_webdataset, compressed": (
+        UNSIZED,
+        lambda data: fl.files(data.packed).read_webdataset().shuffle(buffer_size=5),
+    ),
+    "read_tfrecord": (UNSIZED, lambda data: fl.files(data.records).read_tfrecord().shuffle().batch(4).collate()),
+    "load_from_tfrecord": (UNSIZED, lambda data: fl.files(data.records).open_files("b").load_from_tfrecord()),
+    "write_webdataset": (
+        UNSIZED,
+        lambda data: numbers(5).map(lambda n: {"cls": n}).write_webdataset(data.written, 2, overwrite=True),
+    ),
+    "remote shards": (UNSIZED, lambda data: fl.files(data.url + "/shard-00{0..3}.tar").read_webdataset().shuffle()),
+    "remote pipes": (UNSIZED, fetched),
+    "remote savers": (SIZED, saved),
+    "cache": (SIZED, lambda data: fl.image_folder(data.folder).decode_image("image", 8).cache().shuffle().batch(2)),
 }
 
 
@@ -86,7 +126,20 @@ def data(tmp_path_factory):
         (root / "images" / f"class{number % 2}" / f"{number}.jpg").write_bytes(encoded(picture(seed=number)))
     # A shard of several reads, an empty one, and members on both sides of the size that is loaded at once.
     shards = write_shards(root / "shards", [9, 0, 4, 6], lambda n: {"cls": b"%d" % n, "bin": bytes(n % 3 * 250_000)})
-    return SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"))
+    for kind in "csv", "jsonl", "parquet":
+        for size in 9, 0, 4:
+            write_table(root / f"{size}.{kind}", [{"n": n, "of": f"size {size}"} for n in range(size)])
+    for number, shard in enumerate(sorted(shards.parent.iterdir())):
+        records = framed([example({"n": [number, n], "s": [b"s" * n]}) for n in range(number * 3)])
+        (root / f"{number}.tfrecord").write_bytes(gzip.compress(records) if number % 2 else records)
+        (root / f"{number}.tgz").write_bytes(gzip.compress(shard.read_bytes(), 1))
+    more = {"packed": root / "*.tgz", "records": root / "*.tfrecord", "written": root / "written" / "%d.tar"}
+    return SimpleNamespace(
+        folder=root / "images", shards=shards, files=write_files(root / "files"), tables=root, **more
+    )
+    with serving() as server:
+        server.files = {path.name: path.read_bytes() for path in (root / "shards").iterdir()}
+        yield SimpleNamespace(folder=root / "images", shards=shards, files=write_files(root / "files"), url=server.url)
 
 
 @pytest.fixture(params=CASES)

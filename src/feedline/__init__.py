@@ -9,6 +9,7 @@ from feedline.ops.drawing import to_graph
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
+from feedline.run.stalls import StallWarning
 from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
 from feedline.tools.checking import check
@@ -21,6 +22,7 @@ __all__ = [
     "MapDataPipe",
     "Place",
     "Resumable",
+    "StallWarning",
     "StateError",
     "StatefulDataLoader",
     "WorkerError",

@@ -37,7 +37,9 @@ def to_graph(dp: Any, *, debug: bool = False, plan: bool = False) -> Any:
     pipes = [pipe for pipe in reversed(all_pipes(dp)) if not hidden(pipe)]
     names = {id(pipe): str(number) for number, pipe in enumerate(pipes)}
     for pipe in pipes:
-        graph.node(names[id(pipe)], require("graphviz", "graph").escape(printable(_label(pipe)).replace("&", "&amp;")))
+        graph.node(
+            names[id(pipe)], require("graphviz", "graph").escape(printable(pipe_label(pipe)).replace("&", "&amp;"))
+        )
         graph.edges((names[id(each)], names[id(pipe)]) for each in shown_inputs(pipe))
     return graph
 
@@ -47,7 +49,7 @@ def _digraph(**node_attr: str) -> Any:
     return graphviz.Digraph(node_attr={"fontname": "Helvetica", "fontsize": "11", **node_attr})
 
 
-def _label(pipe: Any) -> str:
+def pipe_label(pipe: Any) -> str:
     if isinstance(pipe, Child):
         return f"child({pipe.instance_id})"
     return str(pipe._describe()) if hasattr(type(pipe), "_describe") else type(pipe).__name__

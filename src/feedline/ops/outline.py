@@ -1,5 +1,6 @@
 """A plan in words: what runs where, and what keeps it from a faster path."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -66,8 +67,7 @@ def outline(last: Node) -> list[Step]:
 def _inputs(node: Node) -> list[Node]:
     if isinstance(node, Scan):
         return list(node.upstreams[:1] if "replicas=" in node.label else node.upstreams)
-    held = (getattr(node, name, None) for name in ("upstream", "paths"))
-    return [each for each in held if isinstance(each, Node)]
+    return [each for each in vars(node).values() if isinstance(each, Node)][:1]
 
 
 def _label(node: Node) -> str:
@@ -88,7 +88,7 @@ def _label(node: Node) -> str:
             return f"keep share {node.share.first} of {node.share.step}"
         case Opaque():
             return node.name
-    return str(getattr(node, "label", type(node).__name__.lstrip("_").lower()))
+    return str(getattr(node, "label", re.sub("(?<=[a-z])(?=[A-Z])", " ", type(node).__name__.lstrip("_")).lower()))
 
 
 def _notes(node: Node, is_last: bool) -> Iterator[str]:

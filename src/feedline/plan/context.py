@@ -23,6 +23,8 @@ class Book:
     opaques: list[Opaque] = field(default_factory=list)
     sources: list[Callable[[bool], str]] = field(default_factory=list)
     reads_files: bool = False
+    remote: list[Any] = field(default_factory=list)
+    """How each stream of URLs is fetched."""
     has_lanes: bool = False
     """Ranks can each compute a part of what comes before the last stages."""
     seeded: list[Any] = field(default_factory=list)

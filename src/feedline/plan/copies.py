@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from feedline.core.attributes import inputs_of
+from feedline.core.credentials import redacted
 from feedline.core.graph import all_pipes
 from feedline.plan.describe import SCALARS, digest, spread
 
@@ -24,7 +25,7 @@ def sketch_of_data(pipe: Any) -> str:
 
 def _sketch(value: Any, depth: int) -> Any:
     if isinstance(value, str | os.PathLike):
-        return os.path.basename(value)[-100:]  # Each machine may keep its copy in another folder.
+        return os.path.basename(redacted(str(value)))[-100:]  # Each machine may have its own folder and signatures.
     if type(value) in SCALARS:
         return value[:100] if isinstance(value, bytes) else value
     if isinstance(value, torch.Tensor | np.ndarray | np.generic) and not value.ndim:

@@ -18,6 +18,9 @@ from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused
 from feedline.plan.stage import Stage
 
+DOWNLOADS = "(downloads)"
+"""The label of the step that waits for remote files."""
+
 
 class Job(ABC):
     """Repeatable work that may run anywhere. Workers are given every job once, then only arguments."""
@@ -39,6 +42,10 @@ class Job(ABC):
 
     def inputs_done(self, given: int, result: Any) -> int:
         return given
+
+    def calls_stages(self, frame: FrameType) -> bool:
+        """Whether this is a loop over samples."""
+        return False
 
     def locate(self, frames: Sequence[FrameType]) -> Failure | None:
         """The stage and the sample that a call is at, from its thread's frames, innermost first."""

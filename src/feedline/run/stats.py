@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from feedline.core.display import aligned, duration, in_bytes, printable
+from feedline.plan.node import DOWNLOADS
 from feedline.run.accounts import Account, StageStats
 from feedline.run.cores import usable_cores
 from feedline.run.meter import ORDERING, Meter
 
 _TOLERABLE_WAIT = 0.1
 _MOSTLY_IDLE = 0.3
+_FOR_DOWNLOADS = "keep the files with cache(), or pack small ones into shards"
 _HEADINGS = ("stage", "runs in", "time", "share", "per item", "in", "out", "dropped", "bytes out")
 
 
@@ -35,8 +37,8 @@ class Stats:
     def summary(self) -> str:
         waited, first = duration(self.waited_seconds), duration(self.first_batch_seconds)
         return (
-            f"{self.batches:,} batches, {self.workers} workers. The loop waited {waited} ({first} for the first batch) "
-            f"and worked {duration(self.consumer_seconds)}."
+            f"{self.batches:,} batch{'es' * (self.batches != 1)}, {self.workers} worker{'s' * (self.workers != 1)}. "
+            f"The loop waited {waited} ({first} for the first batch) and worked {duration(self.consumer_seconds)}."
         )
 
     def __repr__(self) -> str:
@@ -83,7 +85,8 @@ def _verdict(meter: Meter, by_task: dict[str, list[StageStats]]) -> tuple[str | 
         name, cause = ORDERING, "ordering and passing items around"
         remedy = "batch and collate before anything leaves a worker, and return tensors or arrays, not many objects"
     else:
-        name, remedy = stage.name, _remedy(account, meter.most_workers)
+        name = stage.name
+        remedy = _FOR_DOWNLOADS if name == DOWNLOADS else _remedy(account, meter.most_workers)
         cause = f"{name} in the {stage.where}"
     share = meter.waited / (meter.waited + meter.consumed())
     return name, f"The loop waited {share:.0%} of the time, mostly for {cause}: {remedy}."
@@ -95,7 +98,7 @@ def _remedy(account: Account | None, workers: int) -> str:
     if account.light:
         return "it costs less than sending its input would, so give it fewer or smaller items"
     if account.cpu_seconds < _MOSTLY_IDLE * account.seconds:
-        return f"it is mostly off the CPU, so try workers={max(8, 4 * workers)} if it waits for I/O, or else free some cores"
+        return f"it is mostly off the CPU, so try workers={max(8, 4 * workers)} if it waits for I/O, or free some cores"
     if (account.where == "driver" and not workers) or 0 < workers < usable_cores():
         return f"try workers={usable_cores()}, or make it cheaper"
     return "make it cheaper, cache its results, or add cores"

@@ -2,15 +2,18 @@
 
 import multiprocessing
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
-from itertools import chain, islice, pairwise, zip_longest
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, islice, pairwise
 from typing import Any
 
+from feedline.core.attributes import inputs_of
 from feedline.core.display import in_bytes
 from feedline.core.graph import all_pipes, apply_shuffle_settings, having
 from feedline.loader import Loader
+from feedline.ops.drawing import pipe_label
 from feedline.ops.sources import Source
-from feedline.plan.builtin import Operator, size_of
+from feedline.plan.builtin import size_of
 from feedline.plan.stage import Yields
 from feedline.storage.listing import Paths
 from feedline.tools.clumping import clumping
@@ -89,9 +92,9 @@ class _Checker:
     def _loader(self, pipe: Any = None, workers: int = 0, **options: Any) -> Loader[Any]:
         return new_loader(self._subject, fresh(self._pipe if pipe is None else pipe), workers=workers, **options)
 
-    def _run(self, pipe: Any = None, **options: Any) -> Trial:
+    def _run(self, pipe: Any = None, steps: int | None = None, **options: Any) -> Trial:
         with self._loader(pipe, **options) as loader:
-            return tried(loader, self._steps)
+            return tried(loader, steps or self._steps)
 
     def _need_repeatable(self) -> None:
         if not self._repeatable:
@@ -99,16 +102,13 @@ class _Checker:
 
     def _culprit(self, **options: Any) -> str:
         """The first step whose output changes, going down a straight chain from its top."""
-        chain = [self._pipe]
-        while isinstance(chain[-1], Operator):
-            chain.append(chain[-1].datapipe)
-        steps, self._steps = self._steps, max(self._steps, self.first.count)
-        try:
-            differing = (p for p in chain[:0:-1] if self._run(p).contents != self._run(p, **options).contents)
-            pipe = next(differing, self._pipe)
-        finally:
-            self._steps = steps
-        return pipe._describe() if isinstance(pipe, Operator) else type(getattr(pipe, "data", pipe)).__name__
+        steps, count = [self._pipe], self.first.count
+        while len(inputs := inputs_of(steps[0])) == 1 and isinstance(inputs[0], Iterable):
+            steps.insert(0, inputs[0])
+        for pipe in steps:
+            if self._run(pipe, count).contents != self._run(pipe, count, **options).contents:
+                return type(pipe.data).__name__ if isinstance(pipe, Source) else pipe_label(pipe)
+        return "The pipeline"
 
     def _again(self) -> Iterator[Finding]:
         if self._run().contents != self.first.contents:
@@ -121,9 +121,8 @@ class _Checker:
     def _once(self) -> Iterator[Finding]:
         first, size = self.first, size_of(self._pipe)
         if first.complete and (not first.steps or len(first.steps) < (size or 0) < float("inf")):
-            yield finding(
-                "short", f"An epoch has {len(first.steps)} items" + (f", and len() is {size}" if size else "")
-            )
+            promised = f", and len() is {size}" if size else ""
+            yield finding("short", f"An epoch has {len(first.steps)} items{promised}")
         if _REPEATERS & {type(pipe).__name__ for pipe in self._pipes}:
             raise _NotTried("the pipeline is meant to repeat samples")
         for paths in (pipe.data for pipe in self._pipes if isinstance(pipe, Source) and isinstance(pipe.data, Paths)):
@@ -137,9 +136,7 @@ class _Checker:
             copies = _copies(seen, lambda each: each.origin is not None and (each.origin, first.drew or each.content))
         alike = _copies(seen, lambda each: each.size >= _DISTINCTIVE_BYTES and each.content)
         if copies := copies or alike * (len(alike) > _NATURAL_COPIES * len(seen)):
-            yield finding(
-                "doubled", f"{len(copies)} of {len(seen)} samples repeat earlier ones, such as {copies[0].name}"
-            )
+            yield finding("doubled", f"{len(copies)} of {len(seen)} samples came before, such as {copies[0].name}")
 
     def _workers(self) -> Iterator[Finding]:
         trial = self._run(workers=2)
@@ -148,29 +145,22 @@ class _Checker:
             yield finding("impure", f"{self._culprit(workers=2)} gives other items with 2 workers than with none")
 
     def _ranks(self) -> Iterator[Finding]:
-        loaders = [self._loader(rank=rank, world_size=2, tail="uneven") for rank in range(2)]
-        trials = [
-            tried(loader, (self._steps + 1 - rank) // 2 + self.first.complete) for rank, loader in enumerate(loaders)
-        ]
-        seen = [
-            sample
-            for steps in zip_longest(*(trial.steps for trial in trials), fillvalue=[])
-            for sample in chain(*steps)
-        ]
-        yield from self._compared(seen, "On 2 ranks", "ranks")
+        shares = [(self._steps + 1 - rank) // 2 + self.first.complete for rank in range(2)]
+        trials = [self._run(steps=shares[rank], rank=rank, world_size=2, tail="uneven") for rank in range(2)]
+        yield from self._compared(trials, "On 2 ranks", "ranks")
 
-    def _compared(self, seen: list[Seen], when: str, cause: str) -> Iterator[Finding]:
+    def _compared(self, trials: list[Trial], when: str, cause: str) -> Iterator[Finding]:
         def identity(sample: Seen) -> str:
             """Each rank has augmentations of its own."""
             return sample.key or (sample.name if self.first.drew and cause == "ranks" else sample.content)
 
-        expected, got = Counter(map(identity, self.first.seen)), Counter(map(identity, seen))
-        known = got.keys() <= expected.keys()
-        if doubled := sum(max(0, count - max(1, expected[each])) for each, count in got.items()) * (
-            known or self._repeatable
-        ):
+        expected = Counter(map(identity, self.first.seen))
+        got = Counter(identity(sample) for trial in trials for sample in trial.seen)
+        known = got.keys() <= expected.keys()  # Else they may be the same samples with other contents.
+        doubled = sum(max(0, count - max(1, expected[each])) for each, count in got.items())
+        if doubled and (known or self._repeatable):
             yield finding(f"doubled by {cause}", f"{when}, {doubled} samples come twice")
-        if lost := (expected - got).total() * (known and self.first.complete):
+        if known and self.first.complete and trials[-1].complete and (lost := (expected - got).total()):
             yield finding(f"lost by {cause}", f"{when}, {lost} samples never come")
 
     def _sharding(self) -> Iterator[Finding]:
@@ -184,16 +174,14 @@ class _Checker:
                 yield finding("sharded", "One sharding_filter feeds another")
                 return
         self._need_repeatable()
-        trials = []
-        for rank in range(2):
-            with as_rank(rank, 2):
-                trials.append(self._run(pipe_of(built(self._target))))
+        first, second = (self._rebuilt(as_rank(rank, 2)) for rank in range(2))
         # A function may make other data at each call, whatever the rank.
-        if (
-            trials[0].contents != trials[1].contents
-            and self._run(pipe_of(built(self._target))).contents == self.first.contents
-        ):
+        if first != second and self._rebuilt(nullcontext()) == self.first.contents:
             yield finding("sharded", "The pipeline gives other samples when it is told that it is another rank")
+
+    def _rebuilt(self, setting: AbstractContextManager[None]) -> list[list[str]]:
+        with setting:
+            return self._run(pipe_of(built(self._target))).contents
 
     def _resume(self) -> Iterator[Finding]:
         self._need_repeatable()
@@ -202,7 +190,7 @@ class _Checker:
         after.load_state_dict(before.state_dict())
         rest = tried(after, self._steps - stop)
         if start.contents + rest.contents != self.first.contents:
-            findings = list(self._compared(start.seen + rest.seen, f"Across a resume at step {stop}", "a resume"))
+            findings = list(self._compared([start, rest], f"Across a resume at step {stop}", "a resume"))
             yield from findings or [finding("inexact", f"After a resume at step {stop}, the batches are other ones")]
 
     def _next_epoch(self) -> Iterator[Finding]:

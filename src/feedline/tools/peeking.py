@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.core.credentials import redacted
 from feedline.core.display import in_bytes, printable
 from feedline.core.pipe import DataChunk
-from feedline.ops.sources import files, image_folder, source
+from feedline.ops.sources import files, image_folder
 from feedline.tools.contents import fields
 from feedline.tools.packing import has_classes
 from feedline.tools.sheets import contact_sheet
@@ -79,12 +80,12 @@ def peek(subject: Any, *, count: int = 3, images: str | os.PathLike[str] | None 
 def _reader(pattern: str) -> Any:
     if os.path.isdir(pattern) and has_classes(Path(pattern)):
         return image_folder(pattern).decode_image("image")
-    paths = list(files(pattern))
+    paths = list(listed := files(pattern))
     names = [_COMPRESSION.sub("", path.partition("?")[0].lower()) for path in paths]
     for extensions, read in _READERS.items():
-        if fitting := [path for path, name in zip(paths, names, strict=True) if re.search(extensions, name)]:
-            return read(source(fitting))
-    raise TargetError(f"The extension of {paths[0]!r} names no format that feedline reads")
+        if fitting := {path for path, name in zip(paths, names, strict=True) if re.search(extensions, name)}:
+            return read(listed if len(fitting) == len(paths) else listed.filter(fitting.__contains__))
+    raise TargetError(f"The extension of {redacted(str(paths[0]))!r} names no format that feedline reads")
 
 
 def _shown(name: str) -> str:

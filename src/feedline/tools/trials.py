@@ -113,7 +113,7 @@ def as_rank(rank: int, world: int) -> Iterator[None]:
 
 _STATE_OF: dict[type, Callable[[Any], Any]] = {
     random.Random: random.Random.getstate,
-    np.random.RandomState: np.random.RandomState.get_state,
+    np.random.RandomState: lambda generator: generator.get_state(legacy=False),
     np.random.Generator: lambda generator: generator.bit_generator.state,
     torch.Generator: torch.Generator.get_state,
 }

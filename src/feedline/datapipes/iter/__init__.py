@@ -1,6 +1,7 @@
 """The iterable pipes, under the names that torchdata gave them."""
 
 from feedline.core.pipe import IterDataPipe
+from feedline.formats.example import TFRecordExample, TFRecordExampleSpec
 from feedline.ops.archives import (
     Bz2FileLoader,
     Decompressor,
@@ -26,14 +27,26 @@ from feedline.ops.combining import (
 )
 from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
 from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.filesystems import (
+    FSSpecFileLister,
+    FSSpecFileOpener,
+    FSSpecSaver,
+    IoPathFileLister,
+    IoPathFileOpener,
+    IoPathSaver,
+)
+from feedline.ops.frames import DataFrameMaker, ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
 from feedline.ops.handlers import RoutedDecoder
 from feedline.ops.indexed import MapToIterConverter
 from feedline.ops.length import Cycler, Header, LengthSetter, Repeater
 from feedline.ops.mapping import Filter, FlatMapper, Mapper
+from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
 from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReader, ParagraphAggregator, WebDataset
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
+from feedline.ops.records import TFRecordLoader
+from feedline.ops.remote import AISFileLister, AISFileLoader, HuggingFaceHubReader, S3FileLister, S3FileLoader
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
@@ -41,6 +54,8 @@ from feedline.ops.syncing import FullSync
 from feedline.ops.wrapping import IterableWrapper
 
 __all__ = [
+    "AISFileLister",
+    "AISFileLoader",
     "BatchAsyncMapper",
     "BatchMapper",
     "Batcher",
@@ -51,12 +66,16 @@ __all__ = [
     "Collator",
     "Concater",
     "Cycler",
+    "DataFrameMaker",
     "Decompressor",
     "Demultiplexer",
     "Dropper",
     "EndOnDiskCacheHolder",
     "Enumerator",
     "Extractor",
+    "FSSpecFileLister",
+    "FSSpecFileOpener",
+    "FSSpecSaver",
     "FileLister",
     "FileOpener",
     "Filter",
@@ -64,12 +83,18 @@ __all__ = [
     "Flattener",
     "Forker",
     "FullSync",
+    "GDriveReader",
     "Grouper",
     "HashChecker",
     "Header",
+    "HttpReader",
+    "HuggingFaceHubReader",
     "InBatchShuffler",
     "InMemoryCacheHolder",
     "IndexAdder",
+    "IoPathFileLister",
+    "IoPathFileOpener",
+    "IoPathSaver",
     "IterDataPipe",
     "IterKeyZipper",
     "IterableWrapper",
@@ -83,7 +108,9 @@ __all__ = [
     "Multiplexer",
     "MultiplexerLongest",
     "OnDiskCacheHolder",
+    "OnlineReader",
     "ParagraphAggregator",
+    "ParquetDataFrameLoader",
     "PinMemory",
     "Prefetcher",
     "RandomSplitter",
@@ -92,6 +119,8 @@ __all__ = [
     "RoundRobinDemultiplexer",
     "RoutedDecoder",
     "Rows2Columnar",
+    "S3FileLister",
+    "S3FileLoader",
     "SampleMultiplexer",
     "Sampler",
     "Saver",
@@ -102,6 +131,9 @@ __all__ = [
     "Shuffler",
     "Slicer",
     "StreamReader",
+    "TFRecordExample",
+    "TFRecordExampleSpec",
+    "TFRecordLoader",
     "TarArchiveLoader",
     "ThreadPoolMapper",
     "UnBatcher",
