@@ -19,7 +19,7 @@ from feedline.core.seeds import derive, seed_globals
 from feedline.plan.failure import Failure
 from feedline.plan.node import Job
 from feedline.plan.skipping import Hole, Salvaged
-from feedline.run.task import weigh
+from feedline.run.weight import weigh
 from feedline.stateful_dataloader import pipes, randomness, torch_internals
 from feedline.stateful_dataloader.collation import quickened, reuse_large_blocks
 from feedline.stateful_dataloader.reading import Reading, position

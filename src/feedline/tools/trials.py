@@ -62,7 +62,7 @@ def tried(loader: Loader[Any], steps: int | None = None, samples: float = float(
     with closing(iter(loader)) as batches:
         for batch in islice(batches, steps):
             names, labels = loader.samples_at(-1), labels_of(batch)
-            origin = loader._pass and loader._pass.origin(-1)
+            origin: Any = loader._pass and loader._pass.origin(-1)
             parts = unbatched(batch, len(names)) if isinstance(origin, np.ndarray) else None
             origins = np.ravel(origin) if parts and np.size(origin) == len(names) else [origin] * len(names)
             trial.steps.append(list(map(_seen, names, origins, parts or [batch])))
