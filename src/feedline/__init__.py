@@ -6,6 +6,7 @@ from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_
 from feedline.core.seeds import rng
 from feedline.loader import Loader
 from feedline.ops.drawing import to_graph
+from feedline.ops.mixing import mix
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
@@ -33,6 +34,7 @@ __all__ = [
     "functional_datapipe",
     "image_folder",
     "janitor",
+    "mix",
     "rng",
     "source",
     "to_graph",

@@ -14,6 +14,7 @@ from feedline.core.block import State
 from feedline.core.seeds import draw_seed
 from feedline.core.torch_pipes import Share
 from feedline.ops import drawing
+from feedline.ops.handover import handed_over
 from feedline.ops.outline import outline
 from feedline.ops.sources import source
 from feedline.plan.builtin import plan_of
@@ -27,11 +28,13 @@ from feedline.ranks.team import Team
 from feedline.run import checkpoint
 from feedline.run.apply import ApplyJob
 from feedline.run.cores import usable_cores
+from feedline.run.device import on_device
 from feedline.run.driver import Epoch
 from feedline.run.expansion import ExpansionJob
 from feedline.run.meter import ORDERING, MeteredScheduler
 from feedline.run.passes import Pass
 from feedline.run.processes import Processes
+from feedline.run.ray import Actors
 from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error, without_holes
 from feedline.run.stalls import watched
 from feedline.run.stats import Stats, stats_of
@@ -47,9 +50,10 @@ class Loader(Generic[T]):
     Args:
         pipe: A pipe, or anything that `fl.source` takes.
         workers: How many to start; 0 runs inline. "auto" times the first tasks and starts as many as pay.
-        executor: "process" or "thread". On threads, only `fl.rng()` is seeded.
+        executor: "process", "thread" or "ray". On threads, only `fl.rng()` is seeded. On Ray, "auto" is every CPU.
         seed: By default, drawn from torch's global generator.
         ordered: False hands batches over as they finish.
+        device: Where the batches' tensors should be. Copies to a GPU run one batch ahead.
         rank, world_size: This loader's place among the data-parallel ranks; by default, torch.distributed's.
         group: Their process group, if it is not the whole job.
         tail: "even" cuts the last batches so that all ranks take equal steps; "drop" drops them; or "uneven".
@@ -74,9 +78,10 @@ class Loader(Generic[T]):
         pipe: Iterable[T] | torch.utils.data.Dataset[T],
         *,
         workers: int | Literal["auto"] = "auto",
-        executor: Literal["process", "thread"] = "process",
+        executor: Literal["process", "thread", "ray"] = "process",
         seed: int | None = None,
         ordered: bool = True,
+        device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
@@ -90,6 +95,8 @@ class Loader(Generic[T]):
         _check_arguments(workers, executor, timeout)
         self._skipping = skips = checked_on_error(on_error)
         self._max_skipped, self._skips = max_skipped, Skips(max_skipped)
+        self._device = None if device is None else torch.device(device)
+        pipe, self._finishes = handed_over(pipe) if self._device else (pipe, [])
         self._pipe = source(pipe)
         self._book = book = Book(replicas)
         self._team = team = Team(rank, world_size, group, timeout)
@@ -105,7 +112,11 @@ class Loader(Generic[T]):
         last_job = self._applies[self._node] if isinstance(self._node, Apply) else None
         self._sharing = Sharing(team, tail, self._pipe, undealt, self._node, last_job)
         jobs = [self._applies[job] if isinstance(job, Apply) else job for job in book.jobs]
-        pool = Threads() if executor == "thread" else Processes(jobs, start_method)
+        if executor == "ray":
+            pool: Any = Actors(jobs, team.rank, team.world)
+            workers = pool.usable_cpus() if workers == "auto" else workers
+        else:
+            pool = Threads() if executor == "thread" else Processes(jobs, start_method)
         if workers == "auto":
             may_start = executor == "thread" or not multiprocessing.current_process().daemon
             most = usable_cores() if may_start else 0
@@ -114,7 +125,7 @@ class Loader(Generic[T]):
         auto = workers == "auto" and timeout is None  # Nothing could interrupt a task that hangs inline.
         self._scheduler = MeteredScheduler(pool, most, auto, timeout, seeds_globals=executor != "thread")
         weakref.finalize(self, self._scheduler.close)
-        self._ordered = ordered
+        self._ordered = ordered or bool(book.changeable)  # A handover covers only the next batches.
         self._find_seed = team.first_ranks_seed(draw_seed()) if seed is None else operator.index(seed).__int__
         self._epoch = 0
         self._resume_at: State = None
@@ -183,9 +194,8 @@ class Loader(Generic[T]):
     def _open(self, jobs: Mapping[Apply, ApplyJob], epoch: int, position: State, aside: bool = False) -> Pass:
         dealt = self._team.world > 1 or positions.is_dealt(position)
         unordered = None if self._ordered or dealt else self._node
-        run = Epoch(
-            self._seed, epoch, self._scheduler, jobs, unordered, Skips(self._max_skipped) if aside else self._skips
-        )
+        skips = Skips(self._max_skipped) if aside else self._skips
+        run = Epoch(self._seed, epoch, self._scheduler, jobs, unordered, skips)
         run.watched, run.copies_sources = self._scheduler.meter.watched, aside
         current = Pass(run, position, self._own_states())
         if dealt:
@@ -195,6 +205,8 @@ class Loader(Generic[T]):
             current.blocks = self._node.open(run, position).blocks()
         if self._skipping:
             current.blocks = without_holes(current.blocks, fill=self._team.world > 1)
+        if self._device and jobs is self._applies:
+            current.blocks = on_device(current.blocks, self._device, self._finishes)
         return current
 
     def _own_states(self) -> State:
@@ -205,6 +217,7 @@ class Loader(Generic[T]):
         if self._pass is not None:
             self._scheduler.meter.produced[ORDERING] -= self._pass.left()
             self._pass.abandon()
+            self._scheduler.pool.drop_backlog()
             for opaque, start in zip(self._book.opaques, self._pass.source_start or (), strict=False):
                 if opaque in self._pass.run.unfinished:
                     opaque.restore(start)  # How far it was read ahead must not shape the next epoch.
@@ -315,7 +328,7 @@ class Loader(Generic[T]):
 def _check_arguments(workers: Any, executor: str, timeout: float | None) -> None:
     if workers != "auto" and (not isinstance(workers, int) or workers < 0):
         raise ValueError(f"workers must be 'auto' or a count, not {workers!r}")
-    if executor not in ("process", "thread"):
-        raise ValueError(f"executor must be 'process' or 'thread', not {executor!r}")
+    if executor not in ("process", "thread", "ray"):
+        raise ValueError(f"executor must be 'process', 'thread' or 'ray', not {executor!r}")
     if timeout is not None and timeout <= 0:
         raise ValueError(f"timeout must be positive or None, not {timeout!r}")

@@ -29,6 +29,8 @@ class Book:
     """Ranks can each compute a part of what comes before the last stages."""
     seeded: list[Any] = field(default_factory=list)
     """Pipes whose `set_seed` this pass uses up."""
+    changeable: list[Any] = field(default_factory=list)
+    """Nodes whose settings may differ from a checkpoint's."""
     plans: dict[Any, Any] = field(default_factory=dict)
     """Of the pipes that several others read."""
     _numbers: set[int] = field(default_factory=set)

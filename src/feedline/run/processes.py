@@ -8,7 +8,6 @@ import select
 import signal
 import sys
 import time
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -26,11 +25,11 @@ from feedline.run.channel import Channel
 from feedline.run.confinement import interrupts_held, native_pools
 from feedline.run.descriptors import read_offsets
 from feedline.run.pickling import AtSpawn, dumps
+from feedline.run.recovery import ATTEMPTS, resubmit
 from feedline.run.stalls import report
-from feedline.run.task import Pool, Reply, Task, where
+from feedline.run.task import Pool, Reply, Task
 from feedline.run.worker import ASK_WHERE, serve
 
-_ATTEMPTS = 3
 _MESSAGE_SECONDS = 100e-6
 _ANSWER_SECONDS = 2.0
 
@@ -135,7 +134,7 @@ class Processes(Pool):
         self._workers.remove(worker)
         self._workers.append(worker)  # Ties go round in turn, so that results finish in about their order.
         try:
-            message = worker.channel.pack((self._jobs.index(task.job), task.args, deaths + 1 == _ATTEMPTS))
+            message = worker.channel.pack((self._jobs.index(task.job), task.args, deaths + 1 == ATTEMPTS))
         except Exception as error:
             error.add_note(f"While sending the input of {task.job.label} to a worker process")
             task.reply = Reply(None, error)
@@ -175,13 +174,10 @@ class Processes(Pool):
         if not self._repeatable:
             raise WorkerError(f"Worker {dead.number} of {self._jobs[0].label} {ending}, and its position died with it")
         self.grow(len(self._workers) + 1)
-        for place, (task, deaths) in enumerate(dead.tasks):
-            if place == 0 and deaths + 1 == _ATTEMPTS:
-                error = WorkerError(f"{_ATTEMPTS} workers died in {where(task, noted and noted[0])}; the last {ending}")
-                task.reply = Reply(None, error)
-            else:
-                self._send(task, deaths + (place == 0))
-        warnings.warn(f"A worker process {ending}, and was replaced", RuntimeWarning, stacklevel=2)
+        resubmit(dead.tasks, ending, self._send, noted and noted[0])
+
+    def drop_backlog(self) -> None:
+        self._backlog.clear()
 
     def stall_report(self, task: Task) -> str:
         worker = task.ran_on or self._workers[0]
@@ -245,5 +241,6 @@ def _stop(workers: Sequence[_Worker]) -> list[str]:
         worker.process.join()
         worker.lifeline.close()
         code = worker.process.exitcode or 0
+        worker.process.close()  # Its pipes would otherwise wait for the garbage collector.
         endings.append(f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}")
     return endings
