@@ -11,6 +11,7 @@ PIPES = {
     "batches": lambda: fl.source(Squares(50)).shuffle().map(draw_from_everything).batch(4),
     "single samples": lambda: fl.source(range(300)).map(draw_from_everything),
     "a barrier": lambda: fl.source(range(90)).map(draw_from_everything).filter(bool).shuffle(buffer_size=9).batch(4),
+    "a mix": lambda: fl.mix([fl.source(range(n)).map(draw_from_everything).shuffle() for n in (20, 30)]).batch(4),
     "a stream": lambda: fl.source(Stream(60)).map(draw_from_everything).batch(5),
     "a stream with a state": lambda: fl.source(StatefulStream(60)).map(draw_from_everything).batch(5),
 }

@@ -11,10 +11,12 @@ from feedline.core.pipe import addition
 from feedline.core.torch_pipes import Share
 from feedline.ops.batching import _Batches
 from feedline.ops.length import _Head, _Laps
+from feedline.ops.mixing import _Weighted
 from feedline.ops.sources import Indexed
 from feedline.ops.window import Window
 from feedline.plan.builtin import plan_of
 from feedline.plan.context import Book, Context
+from feedline.plan.handover import Handover
 from feedline.plan.lanes import Deal, Lane
 from feedline.plan.nesting import Nest, reader_name
 from feedline.plan.node import Apply, Node
@@ -47,7 +49,7 @@ def outline(last: Node) -> list[Step]:
 
     def visit(node: Node) -> int:
         inputs = _inputs(node)
-        if isinstance(node, Deal | Lane):
+        if isinstance(node, Deal | Lane | Handover | _Weighted):
             return visit(inputs[0])
         if id(node) not in numbers:
             fed_by = [visit(each) for each in inputs]

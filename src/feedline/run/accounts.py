@@ -53,7 +53,7 @@ class Account:
         self.nest = nest = nest_of(job)
         self.name, self.light, self.takes_items = task_name(nest), job.light, isinstance(job, ApplyJob)
         self.seconds = self.remote_seconds = self.cpu_seconds = 0.0
-        self.inputs = self.outputs = self.size = 0
+        self.inputs = self.outputs = self.size = self.samples = 0
         self._sampled = False
         self._counts = np.zeros((len(nest.parts), 3))
         self._split = np.zeros(len(nest.parts))
@@ -71,6 +71,7 @@ class Account:
             self._counts += [(taken, given, given * size) for _, taken, given, size in timing.tally]
         elif inputs or outputs:
             self._sampled = len(self.nest.parts) > 1
+        self.samples += samples
         self.seconds += reply.seconds
         self.remote_seconds += reply.seconds * task.remote
         self.cpu_seconds += timing.cpu_seconds if timing else reply.seconds

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from feedline.run.task import Task
 
 ORDERING = "(ordering and transport)"
 """The driver's time that no stage accounts for."""
+_TRIFLING_INPUTS = 4096
+"""A task of so many has only trifling stages, to which a range for torch's profiler would add over 1%."""
 
 
 class Span(NamedTuple):
@@ -109,7 +112,8 @@ class MeteredScheduler(Scheduler):
     def result(self, task: Task) -> Any:
         meter, started = self.meter, perf_counter()
         account = meter.account(task.job)
-        with record_function(f"feedline: {'waiting for ' * task.remote}{account.name}"):
+        name = f"{'waiting for ' * task.remote}{account.name}"
+        with record_function(f"feedline: {name}") if task.inputs < _TRIFLING_INPUTS else nullcontext():
             value = meter.holding(account.name, super().result, task)
         meter.most_workers = max(meter.most_workers, len(self.pool))
         if reply := task.reply:
@@ -119,5 +123,5 @@ class MeteredScheduler(Scheduler):
                 stages = list(zip(names, own_seconds(account.nest, timing.tally), strict=True)) if timing.tally else []
                 meter.spans.append(Span(account.name, timing.started, reply.seconds, *timing[:2], stages))
         if task.remote:
-            meter.note(f"waiting for {account.name}", started)
+            meter.note(name, started)
         return value

@@ -10,6 +10,7 @@ from feedline.run.meter import ORDERING, Meter
 
 _TOLERABLE_WAIT = 0.1
 _MOSTLY_IDLE = 0.3
+_TRIFLING_SECONDS = 2e-6
 _FOR_DOWNLOADS = "keep the files with cache(), or pack small ones into shards"
 _HEADINGS = ("stage", "runs in", "time", "share", "per item", "in", "out", "dropped", "bytes out")
 
@@ -97,6 +98,8 @@ def _remedy(account: Account | None, workers: int) -> str:
         return "it runs in one thread, so move its costly work into a map after it, or let a sharding_filter feed it"
     if account.light:
         return "it costs less than sending its input would, so give it fewer or smaller items"
+    if account.seconds < _TRIFLING_SECONDS * account.samples:
+        return "its calls are too cheap for workers to help, so work on whole batches of arrays instead"
     if account.cpu_seconds < _MOSTLY_IDLE * account.seconds:
         return f"it is mostly off the CPU, so try workers={max(8, 4 * workers)} if it waits for I/O, or free some cores"
     if (account.where == "driver" and not workers) or 0 < workers < usable_cores():

@@ -1,4 +1,4 @@
-"""Timing a task where it runs and, as often as 1% of the job's time pays for, each stage of it.
+"""Timing a task where it runs and, as often as 0.3% of the job's time pays for, each stage of it.
 
 Such a task runs a twin of its job whose functions are wrapped. The calls are the same, in the same order.
 """
@@ -17,7 +17,7 @@ from feedline.plan.node import Job
 from feedline.plan.stage import Stage, Yields
 from feedline.run.weight import weigh
 
-_BUDGET, _FIRST_CREDIT, _CALL_SECONDS = 0.01, 0.001, 0.5e-6
+_BUDGET, _FIRST_CREDIT, _CALL_SECONDS = 0.003, 0.001, 0.5e-6
 
 Tally = list[list[Any]]
 """For each part of a job's `Nest`: seconds, items in, items out, and the bytes of its first result."""
