@@ -150,6 +150,9 @@ SOUND = {
     "a flatmap": lambda: numbers(20).flatmap(lambda n: [n % 2] * 3).batch(8),
     "a stream": lambda: fl.source(Stream(70)).sharding_filter().batch(4),
     "a stream with a state": lambda: fl.source(StatefulStream(70)).map(lambda item: item[1:]).batch(4),
+    "a language model's mix": lambda: (
+        fl.mix([numbers(40).shuffle().map(lambda n: [n] * n).cycle()] * 2, by=len).pack(16, eos=0).batch(2).collate()
+    ),
     "data split by its owner": lambda: fl.Loader(ShardsItself(), world_size=1),
 }
 

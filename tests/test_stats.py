@@ -59,6 +59,7 @@ def flows(stats):
         (numbers(4).flatmap(lambda n: [n] * 5).map(slow), {}, "map(slow)"),
         (numbers().map(quick).zip(numbers().map(slow)).batch(2), {}, "map(slow)"),
         (fl.source(SlowDataset(20)).map(quick).batch(4).collate(), {}, "source(SlowDataset)"),
+        (fl.mix([numbers()], by=slow), {}, "mix(1, by=slow, stop='all')"),
         (fl.source(SlowStream()).map(quick).batch(2), {}, "SlowStream"),
     ],
 )
@@ -75,13 +76,9 @@ def test_the_verdict_knows_when_the_trainer_is_the_slow_one():
     assert "keeps up" in stats.verdict
 
 
-def _unpickled_slowly(value):
-    return slow(value)
-
-
 class Heavy:
     def __reduce__(self):
-        return _unpickled_slowly, (0,)
+        return slow, (0,)
 
 
 def test_the_verdict_blames_transport_and_not_the_stage_whose_results_travel():

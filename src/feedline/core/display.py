@@ -15,6 +15,10 @@ def aligned(rows: Sequence[Sequence[str]], numbers_from: int) -> str:
     return "\n".join(form.format(*row).rstrip() for row in rows)
 
 
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     return _scaled(seconds * 1e9, ["ns", "us", "ms", "s"])
 

@@ -60,7 +60,8 @@ def plan_graph(steps: Sequence[Step], timed: Sequence[Any] = (), bottleneck: str
     graph, total = _digraph(shape="plain"), sum(stage.seconds for stage in timed) or 1
     graph.attr(ranksep="0.25")
     for number, step in enumerate(steps):
-        figures = [stage for stage in timed if stage.task == ".".join(step.stages)]
+        task = ".".join(step.stages) * step.is_task
+        figures = [stage for stage in timed if stage.task == task and stage.name in step.stages]
         where = figures[0].where if figures else step.where
         rows = [_row(_COLOURS[where], f"<i>{where}</i>", "")]
         for place, name in enumerate(step.stages):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from feedline.core.display import printable
+from feedline.core.display import counted, printable
 from feedline.core.pipe import addition
 from feedline.core.torch_pipes import Share
 from feedline.ops.batching import _Batches
@@ -36,6 +36,7 @@ class Step:
     inputs: list[int]
     """The numbers of the steps that feed it, from 0."""
     notes: list[str]
+    is_task: bool
 
 
 def planned(pipe: Iterable[Any]) -> Node:
@@ -59,7 +60,8 @@ def outline(last: Node) -> list[Step]:
             else:
                 stages, light = [reader_name(job) if job else _label(node)], not job or job.light
             numbers[id(node)] = len(steps)
-            steps.append(Step(stages, "driver" if light else "workers", fed_by, list(_notes(node, node is last))))
+            notes, is_task = list(_notes(node, node is last)), bool(job) or isinstance(node, Apply)
+            steps.append(Step(stages, "driver" if light else "workers", fed_by, notes, is_task))
         return numbers[id(node)]
 
     visit(last)
@@ -76,8 +78,9 @@ def _label(node: Node) -> str:
     match node:
         case Indexed():
             order = "fully shuffled" if node.shuffling else "in order"
-            kind = "files" if isinstance(node.data, Paths) else f"items of {type(node.data).__name__.lstrip('_')}"
-            return f"{node.extent()[0]:,} {kind}, {order}"
+            size, kind = node.extent()[0], type(node.data).__name__.lstrip("_")
+            items = counted(size, "file") if isinstance(node.data, Paths) else f"{counted(size, 'item')} of {kind}"
+            return f"{items}, {order}"
         case Window():
             return f"shuffle in a buffer of {node.size:,}"
         case _Batches():

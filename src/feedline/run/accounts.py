@@ -17,7 +17,7 @@ from feedline.run.task import Reply, Task
 class StageStats:
     name: str
     task: str
-    """All the stages that it is fused with."""
+    """All the stages that it is fused with. Empty for a step that is no task."""
     where: str
     """"workers" or "driver", which is the trainer's process."""
     seconds: float

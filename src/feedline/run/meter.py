@@ -36,8 +36,8 @@ class Meter:
     """Reads the clock once for each block and task, never for each item. Steps of one name share their figures."""
 
     def __init__(self) -> None:
-        self.held: defaultdict[str, float] = defaultdict(float)
-        """By each task or step, less what those that feed it took."""
+        self.held: defaultdict[Account | str, float] = defaultdict(float)
+        """By each job or named step, less what those that feed it took."""
         self.accounts: dict[str, Account] = {}
         self.produced: Counter[str] = Counter()
         self.waited = self.first_wait = 0.0
@@ -54,13 +54,13 @@ class Meter:
             self._of_job[job] = self.accounts.setdefault(fresh.name, fresh)
         return self._of_job[job]
 
-    def holding(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
+    def holding(self, holder: Account | str, fn: Callable[..., Any], *args: Any) -> Any:
         outer, self._inner, started = self._inner, 0.0, perf_counter()
         try:
             return fn(*args)
         finally:
             seconds = perf_counter() - started
-            self.held[name] += seconds - self._inner
+            self.held[holder] += seconds - self._inner
             self._inner = outer + seconds
 
     def watched(self, name: str, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -106,7 +106,7 @@ class MeteredScheduler(Scheduler):
         self.meter = Meter()
 
     def first_done(self, tasks: Sequence[Task]) -> int:
-        place: int = self.meter.holding(self.meter.account(tasks[0].job).name, super().first_done, tasks)
+        place: int = self.meter.holding(self.meter.account(tasks[0].job), super().first_done, tasks)
         return place
 
     def result(self, task: Task) -> Any:
@@ -114,7 +114,7 @@ class MeteredScheduler(Scheduler):
         account = meter.account(task.job)
         name = f"{'waiting for ' * task.remote}{account.name}"
         with record_function(f"feedline: {name}") if task.inputs < _TRIFLING_INPUTS else nullcontext():
-            value = meter.holding(account.name, super().result, task)
+            value = meter.holding(account, super().result, task)
         meter.most_workers = max(meter.most_workers, len(self.pool))
         if reply := task.reply:
             account.add(task, reply, task.job.samples(task.args, value))

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from feedline.core.display import aligned, duration, in_bytes, printable
+from feedline.core.display import aligned, counted, duration, in_bytes, printable
 from feedline.plan.node import DOWNLOADS
 from feedline.run.accounts import Account, StageStats
 from feedline.run.cores import usable_cores
 from feedline.run.meter import ORDERING, Meter
+from feedline.run.steps import STAND_IN
 
 _TOLERABLE_WAIT = 0.1
 _MOSTLY_IDLE = 0.3
 _TRIFLING_SECONDS = 2e-6
-_FOR_DOWNLOADS = "keep the files with cache(), or pack small ones into shards"
 _HEADINGS = ("stage", "runs in", "time", "share", "per item", "in", "out", "dropped", "bytes out")
 
 
@@ -38,7 +38,7 @@ class Stats:
     def summary(self) -> str:
         waited, first = duration(self.waited_seconds), duration(self.first_batch_seconds)
         return (
-            f"{self.batches:,} batch{'es' * (self.batches != 1)}, {self.workers} worker{'s' * (self.workers != 1)}. "
+            f"{counted(self.batches, 'batch', 'es')}, {counted(self.workers, 'worker')}. "
             f"The loop waited {waited} ({first} for the first batch) and worked {duration(self.consumer_seconds)}."
         )
 
@@ -61,40 +61,46 @@ def _cells(stage: StageStats, total: float) -> tuple[str, ...]:
 
 
 def stats_of(meter: Meter, batches: int) -> Stats:
-    by_task = {
-        name: meter.accounts[name].stages()
-        if name in meter.accounts
-        else [StageStats(name, name, "driver", seconds, None, None if name == ORDERING else meter.produced[name])]
-        for name, seconds in sorted(meter.held.items(), key=lambda entry: entry[0] == ORDERING)
+    by_holder = {
+        holder: holder.stages()
+        if isinstance(holder, Account)
+        else [StageStats(holder, "", "driver", seconds, None, None if holder == ORDERING else meter.produced[holder])]
+        for holder, seconds in sorted(meter.held.items(), key=lambda entry: entry[0] == ORDERING)
+        if holder is not meter.accounts.get(STAND_IN)
     }
-    stages = [stage for each in by_task.values() for stage in each]
+    stages = [stage for each in by_holder.values() for stage in each]
     figures = (batches, meter.most_workers, meter.first_wait, meter.waited, meter.consumed())
-    return Stats(stages, *figures, *_verdict(meter, by_task))
+    return Stats(stages, *figures, *_verdict(meter, by_holder))
 
 
-def _verdict(meter: Meter, by_task: dict[str, list[StageStats]]) -> tuple[str | None, str]:
+def _verdict(meter: Meter, by_holder: dict[Account | str, list[StageStats]]) -> tuple[str | None, str]:
     if not meter.waited:
         return None, "No batch has been asked for yet."
-    waited = meter.waited - meter.first_wait
-    share = waited / max(waited + meter.consumed(), 1e-9)
-    if share < _TOLERABLE_WAIT and meter.consumed() > _TOLERABLE_WAIT * meter.first_wait:
+    waited, consumed = meter.waited - meter.first_wait, meter.consumed()
+    share = waited / max(waited + consumed, 1e-9)
+    if share < _TOLERABLE_WAIT and consumed > _TOLERABLE_WAIT * meter.first_wait:
         return None, f"The loader keeps up: after the first batch, the loop waited {share:.0%} of the time."
-    task = max(meter.held, key=meter.held.__getitem__)
-    stage, account = max(by_task[task], key=lambda each: each.seconds), meter.accounts.get(task)
-    busy = sum(each.remote_seconds for each in meter.accounts.values()) / max(1, meter.most_workers)
-    if task == ORDERING or (stage.where == "workers" and busy < _MOSTLY_IDLE * waited):
-        name, cause = ORDERING, "ordering and passing items around"
+    holder = max(by_holder, key=meter.held.__getitem__)
+    stage, workers = max(by_holder[holder], key=lambda each: each.seconds), meter.most_workers
+    busy = sum(each.remote_seconds for each in meter.accounts.values()) / max(1, workers)
+    idle = stage.where == "workers" and busy < _MOSTLY_IDLE * meter.waited
+    name, cause = ORDERING, "ordering and passing items around"
+    if workers and (idle or holder == ORDERING) and meter.first_wait > waited:
+        cause, remedy = "the workers to start", "they last from epoch to epoch, so measure a longer run"
+    elif workers and (idle or holder == ORDERING):
         remedy = "batch and collate before anything leaves a worker, and return tensors or arrays, not many objects"
+    elif holder == ORDERING:
+        remedy = "the stages cost less than that, so only larger batches would help"
+    elif holder == DOWNLOADS:
+        name, cause, remedy = DOWNLOADS, "downloads", "keep the files with cache(), or pack small ones into shards"
     else:
-        name = stage.name
-        remedy = _FOR_DOWNLOADS if name == DOWNLOADS else _remedy(account, meter.most_workers)
-        cause = f"{name} in the {stage.where}"
-    share = meter.waited / (meter.waited + meter.consumed())
+        name, cause, remedy = stage.name, f"{stage.name} in the {stage.where}", _remedy(holder, workers)
+    share = meter.waited / (meter.waited + consumed)
     return name, f"The loop waited {share:.0%} of the time, mostly for {cause}: {remedy}."
 
 
-def _remedy(account: Account | None, workers: int) -> str:
-    if account is None:
+def _remedy(account: Account | str, workers: int) -> str:
+    if isinstance(account, str):
         return "it runs in one thread, so move its costly work into a map after it, or let a sharding_filter feed it"
     if account.light:
         return "it costs less than sending its input would, so give it fewer or smaller items"

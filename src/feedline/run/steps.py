@@ -13,10 +13,12 @@ from feedline.plan.stage import Stage
 from feedline.run.apply import ApplyJob
 from feedline.run.passes import Pass
 
+STAND_IN = "(skipped steps)"
+
 
 def stand_in(last: ApplyJob) -> ApplyJob:
     """Hands its inputs on. It has the chunks of `last`, so its positions are those that `last` would give."""
-    job = ApplyJob((Stage("(skipped steps)", lambda item: item, random=False, light=True),), last.batch_size)
+    job = ApplyJob((Stage(STAND_IN, lambda item: item, random=False, light=True),), last.batch_size)
     job.largest_chunk = last.largest_chunk
     return job
 
