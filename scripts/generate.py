@@ -33,6 +33,7 @@ JOBS = {
     "Sharding": ["sharding", "syncing"],
     "Caching": ["keeping", "caching"],
     "Working ahead": ["prefetching"],
+    "Inspecting": ["outline", "drawing"],
     "Map-style pipes": ["indexed"],
 }
 

@@ -1,10 +1,11 @@
 """Fast data loading for PyTorch: the same batches for any worker count, and exact resume."""
 
-from feedline import dataloader2, datapipes
+from feedline import dataloader2, datapipes, tools
 from feedline.core.errors import DataError, StateError, WorkerError
 from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from feedline.core.seeds import rng
 from feedline.loader import Loader
+from feedline.ops.drawing import to_graph
 from feedline.ops.mixing import mix
 from feedline.ops.sources import files, image_folder, source
 from feedline.plan.scan import Place
@@ -12,6 +13,7 @@ from feedline.plan.shapes import Resumable
 from feedline.run.stalls import StallWarning
 from feedline.stateful_dataloader import StatefulDataLoader
 from feedline.storage.streams import janitor
+from feedline.tools.checking import check
 
 __all__ = [
     "DataChunk",
@@ -25,6 +27,7 @@ __all__ = [
     "StateError",
     "StatefulDataLoader",
     "WorkerError",
+    "check",
     "dataloader2",
     "datapipes",
     "files",
@@ -34,4 +37,6 @@ __all__ = [
     "mix",
     "rng",
     "source",
+    "to_graph",
+    "tools",
 ]

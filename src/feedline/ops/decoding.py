@@ -131,7 +131,7 @@ class _ToTensor:
     def __call__(self, data: bytes | torch.Tensor) -> torch.Tensor:
         if isinstance(data, torch.Tensor):
             top, left, height, width = self._choose_box(*data.shape[1:])
-            pixels = np.stack(data.numpy()[:, top : top + height, left : left + width], axis=2)
+            pixels = np.stack(list(data.numpy()[:, top : top + height, left : left + width]), axis=2)
         else:
             pixels = decode_region(
                 data, self._choose_box, self.size, self.apply_exif_orientation, self.crop != "random"

@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline.core.block import Block, State, as_values, join
 from feedline.core.cursor import BlockCursor, Cursor, ItemCursor
-from feedline.plan.node import Node, Run, Shuffling
+from feedline.plan.node import DOWNLOADS, Node, Run, Shuffling
 from feedline.plan.planner import Plan
 from feedline.storage.process import in_background
 from feedline.storage.remote import HEAD_START, Keeping, RemoteFile, spool
@@ -100,6 +100,7 @@ class _Ahead(Node):
     fetching: Fetching
     nested: bool
     in_order: bool
+    label = DOWNLOADS
 
     def permuted(self, shuffling: Shuffling) -> Node | None:
         permuted = self.upstream.permuted(shuffling)
@@ -117,7 +118,7 @@ class _Ahead(Node):
         upstream, fetching = self.upstream.open(run, state), self.fetching
         if self.in_order:
             return ItemCursor(map(partial(_each_url, fetching.marked, self.nested), upstream), upstream.origin)
-        return BlockCursor(self._blocks(upstream), state)
+        return BlockCursor(run.watched(self.label, self._blocks(upstream)), state)
 
     def _blocks(self, upstream: Cursor) -> Iterator[Block]:
         flying, futures = deque[tuple[Block, int]](), deque[Future[Url]]()

@@ -1,14 +1,14 @@
 """Nodes: the order-dependent steps of a pipeline, which run once, in the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any, Self
 
-from feedline.core.block import Array, State
+from feedline.core.block import Array, Block, State
 from feedline.core.cursor import Cursor
 from feedline.core.origins import Origins
 from feedline.core.seeds import derive, draw_seed
@@ -17,6 +17,9 @@ from feedline.core.torch_pipes import Share
 from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused
 from feedline.plan.stage import Stage
+
+DOWNLOADS = "(downloads)"
+"""The label of the step that waits for remote files."""
 
 
 class Job(ABC):
@@ -132,6 +135,8 @@ class Run:
     """Another lane of this process reads the opaque sources themselves."""
     check_source: Callable[[str, str], None] | None = None
     """Compares an opaque source's first item with the other ranks'."""
+    watched: Callable[[str, Iterator[Block]], Iterator[Block]] = staticmethod(lambda label, blocks: blocks)
+    """Times a step that runs in the driver."""
 
     def __init__(self, seed: int | None = None) -> None:
         keep_heap_warm()

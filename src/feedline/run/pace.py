@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from feedline.run.task import Reply, weigh
+from feedline.run.task import Reply
+from feedline.run.weight import weigh
 
 _INLINE_SECONDS, _INLINE_BYTES = 0.008, 8 << 20
 """Long enough to hide the cost of a task; small enough that its results are still in the CPU's cache."""

@@ -54,7 +54,7 @@ def serve(
                 jobs = jobs or pickle.loads(pickled_jobs)
                 job = jobs[number]
                 with note.kept_current(job) if careful else nullcontext():
-                    answer = channel.pack(perform(job, args, channel.slabs, weighs=False)[:3])
+                    answer = channel.pack(perform(job, args, channel.slabs, weighs=False)[:])
             except Exception as error:
                 error.add_note("While passing data or functions between a worker process and the driver")
                 answer = channel.pack((None, error, 0.0))
