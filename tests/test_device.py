@@ -84,6 +84,27 @@ def test_batches_and_states_are_as_without_a_device(make, workers):
             assert epoch(loader) == batches[step:]
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2}, {"workers": 0, "rank": 1, "world_size": 2}])
+def test_damaged_samples_are_skipped_as_without_a_device(options):
+    damaged = {0, 2, 3, 6, 7, 11}  # Among them, whole batches.
+    samples = [{"jpg": b"?" if n in damaged else encoded(picture(seed=n)), "cls": n} for n in range(12)]
+    pipe = fl.source(samples).decode_image("jpg", size=16, normalize=NORMALIZE).batch(2).collate()
+
+    def steps(loader):
+        return [(batch, (loader.state_dict(), loader.is_filler)) for batch in loader]
+
+    options = {"seed": 1, "on_error": "skip", **options}
+    with fl.Loader(pipe, **options) as host, fl.Loader(pipe, device="cpu", **options) as loader:
+        (expected, states), (batches, own_states) = (zip(*steps(each), strict=True) for each in (host, loader))
+        labels = [batch["cls"].tolist() for batch in batches]
+        assert labels == ([[10]] * 3 if "rank" in options else [[1], [4, 5], [8, 9], [10]])
+        torch.testing.assert_close(batches, expected)
+        assert (own_states, loader.skipped) == (states, host.skipped)
+        loader.load_state_dict(states[0][0])
+        assert [batch["cls"].tolist() for batch in loader] == labels[1:]
+
+
 @pytest.mark.parametrize("rank", range(3))
 def test_a_rank_gets_the_batches_and_states_that_it_would_without_a_device(rank):
     pipe, options = images().shuffle().batch(3).collate(), {"seed": 1, "workers": 0, "rank": rank, "world_size": 3}

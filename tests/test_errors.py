@@ -4,6 +4,7 @@ import threading
 import traceback
 
 import pytest
+import torch
 from support import write_shards
 
 import feedline as fl
@@ -109,3 +110,21 @@ def test_what_cannot_cross_processes_says_so():
         list(fl.Loader(fl.source([1]).map(lambda x: threading.Lock()), workers=1))
     with pytest.raises(TypeError, match=r"sending the input of map\(id\)"):
         list(fl.Loader(fl.source([threading.Lock()]).map(id), workers=1))
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_filler_is_whole_though_the_trainer_took_its_neighbour_apart(stateful):
+    class Gaps(torch.utils.data.Dataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            return {2: {"label": 2}, 8: {"label": 8}}[index]
+
+    if stateful:
+        sampler = torch.utils.data.DistributedSampler(Gaps(), 2, 0, shuffle=False)
+        loader = fl.StatefulDataLoader(Gaps(), sampler=sampler, on_error="skip")
+    else:
+        loader = fl.Loader(fl.source(Gaps()).batch(1).collate(), seed=0, rank=0, world_size=2, on_error="skip")
+    assert [batch.pop("label").item() for batch in loader] == [2, 2, 2, 2, 8]

@@ -1,7 +1,9 @@
 """The samples that a loader has passed over."""
 
 import warnings
+from collections import UserDict
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -51,20 +53,25 @@ def checked_on_error(on_error: str) -> bool:
     return on_error == "skip"
 
 
+def spare(batch: Any) -> Any:
+    """To hand out again as a filler. Whoever gets a batch may pop or replace its fields."""
+    return copy(batch) if isinstance(batch, dict | UserDict | list) else batch
+
+
 def without_holes(blocks: Iterator[Block], fill: bool) -> Iterator[Block]:
     """Holes are dropped or, where the ranks must keep step, filled with a neighbouring batch that is marked so."""
     waiting: list[Block] = []
     last: Any = Hole
     for block in blocks:
         if not waiting and all(item is not Hole for item in block.items):
-            last = block.items[-1] if fill else Hole
+            last = spare(block.items[-1]) if fill else Hole
             yield block
             continue
         for index, item in enumerate(block.items):
-            one, last = block.cut(index, index + 1), last if item is Hole or not fill else item
+            one, last = block.cut(index, index + 1), last if item is Hole or not fill else spare(item)
             waiting += [one] * (fill and item is Hole)
             if last is not Hole:
-                yield from (Block([last], hole.origins, partial(_marked, hole.after)) for hole in waiting)
+                yield from (Block([spare(last)], hole.origins, partial(_marked, hole.after)) for hole in waiting)
                 waiting = []
             if item is not Hole:
                 yield one

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, default_collate, default_conve
 from feedline.collate import resolve_collate_fn
 from feedline.core.errors import StateError
 from feedline.plan.skipping import Hole, Salvaged
-from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error
+from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError, Skipped, Skips, checked_on_error, spare
 from feedline.run.stalls import watched
 from feedline.run.task import Task
 from feedline.stateful_dataloader import frameworks, state
@@ -200,7 +200,7 @@ class _Iterator:
         if type(batch) is Salvaged:
             batch = self._salvaged(self._pass, batch)
         if self._keeps_step:
-            self._last = batch
+            self._last = spare(batch)
         return batch
 
     def _inline_task(self) -> Task | None:
@@ -216,7 +216,7 @@ class _Iterator:
             if batch.batch is not Hole:
                 batch = batch.batch
             elif self._last is not Hole:
-                return self._last
+                return spare(self._last)
             else:
                 holes += 1
                 try:
@@ -225,7 +225,7 @@ class _Iterator:
                     if holes == current.yielded or self._keeps_step:
                         skips.check_not_all()
                     raise
-        self._owed = [batch] * holes * self._keeps_step
+        self._owed = [spare(batch) for _ in range(holes * self._keeps_step)]
         return batch
 
     def __len__(self) -> int:
