@@ -4,6 +4,7 @@ import ast
 import os
 import random
 import sys
+import threading
 from itertools import count
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import pytest
 import torch
 from support import Squares, StatefulStream, Stream, draw_from_everything, encoded, picture, write_shards
 from test_docs import EXAMPLE
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset, WeightedRandomSampler, get_worker_info
 
 import feedline as fl
+from feedline.dataloader2 import DataLoader2, MultiProcessingReadingService
 
 ROOT = Path(__file__).parent.parent
 
@@ -59,6 +61,29 @@ class ForgetsItsPlace(StatefulStream):
 class EndsEarly(Stream):
     def __len__(self):
         return self.size + 9
+
+
+class SharedAmongWorkers(Stream):
+    times = 1
+
+    def __iter__(self):
+        worker, items = get_worker_info(), range(self.size)
+        for _ in range(self.times if worker else 0):
+            items = items[worker.id :: worker.num_workers]
+        return iter(items)
+
+
+class SharedTwice(SharedAmongWorkers):
+    times = 2
+
+
+class NeverShared(SharedAmongWorkers):
+    times = 0
+
+
+def iterated(loader):
+    list(loader)
+    return loader
 
 
 def reseeds(item):
@@ -121,6 +146,18 @@ FAULTS = {
     ),
     "shuffled batches": (lambda: by_class().batch(32).shuffle().collate(), {"poor shuffle"}, "share a label"),
     "what cannot leave a worker": (lambda: numbers().map(lambda n: (n, (c for c in "a"))), {"error"}, "2 workers"),
+    "a random stream in each worker": (
+        lambda: fl.StatefulDataLoader(Stream(50), 4, num_workers=2),
+        {"doubled samples"},
+        "2 give 100",
+    ),
+    "a long stream in each worker": (
+        lambda: DataLoader(NeverShared(999), 4, num_workers=2),
+        {"doubled samples"},
+        "same samples",
+    ),
+    "shared twice among workers": (lambda: DataLoader(SharedTwice(64), num_workers=2), {"lost samples"}, "2 give 32"),
+    "a DataLoader's own generator": (lambda: DataLoader(OwnGenerator(64), 4), {"repeated augmentations"}, "OwnGen"),
     "a leak": (leaking, {"memory growth"}, "MB"),
 }
 
@@ -152,6 +189,16 @@ SOUND = {
     "a stream with a state": lambda: fl.source(StatefulStream(70)).map(lambda item: item[1:]).batch(4),
     "a language model's mix": lambda: (
         fl.mix([numbers(40).shuffle().map(lambda n: [n] * n).cycle()] * 2, by=len).pack(16, eos=0).batch(2).collate()
+    ),
+    "a StatefulDataLoader": lambda: fl.StatefulDataLoader(Squares(60), 8, shuffle=True, num_workers=2),
+    "a sampler that repeats": lambda: DataLoader(Wraps(64), 8, sampler=WeightedRandomSampler([1] * 9, 64)),
+    "a batch sampler": lambda: DataLoader(Squares(9), batch_sampler=[[0, 5], [2]], collate_fn=tuple),
+    "a stream that its workers share": lambda: DataLoader(SharedAmongWorkers(70), None, num_workers=2),
+    "a DataLoader2": lambda: iterated(
+        DataLoader2(numbers().shuffle().sharding_filter().batch(4), reading_service=MultiProcessingReadingService(2))
+    ),
+    "threads, whose items need not pickle": lambda: fl.Loader(
+        numbers().map(lambda n: (n, threading.Lock())), executor="thread"
     ),
     "data split by its owner": lambda: fl.Loader(ShardsItself(), world_size=1),
 }

@@ -1,5 +1,6 @@
 """The `feedline` command, and the pictures and files that it makes."""
 
+import gzip
 import io
 import json
 import subprocess
@@ -16,6 +17,7 @@ import feedline as fl
 from feedline.tools.cli import main
 
 TRAIN = """
+import torch
 import feedline as fl
 
 print("loading")
@@ -29,6 +31,8 @@ def sound():
 numbers = fl.source(range(8))
 doubled = numbers.concat(numbers)
 loader = fl.Loader(sound(), workers=1)
+stateful = fl.StatefulDataLoader(torch.arange(20).numpy(), 8, shuffle=True, num_workers=1, drop_last=True)
+second = fl.dataloader2.DataLoader2(sound())
 failing = numbers.map(lambda n: 1 / n)
 """
 HOSTILE = "[red]<b>&amp;\\N\x1b]0;title\x07"
@@ -60,7 +64,24 @@ def test_profile(command):
     assert "\x1b" not in text
 
 
+def test_other_loaders_are_seen_into(command):
+    stats = command("profile trainer.py:stateful --json")
+    assert (stats["batches"], stats["workers"]) == (2, 1)
+    assert "20 items of ndarray, fully shuffled" in command("graph trainer.py:stateful")
+    assert command("peek trainer.py:stateful --json")["fields"][0]["shape"] == "8"
+    assert command("profile trainer.py:second --json")["stages"][0]["name"] == "filter(is_even)"
+
+
+def test_a_narrow_terminal_keeps_names_whole(command, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "72")
+    assert "(ordering and transport)" in command("profile trainer.py:sound")
+
+
 def test_exit_codes(command):
+    assert "missing a required argument: 'number'" in command("check trainer.py:is_even", 2)
+    assert "names no format" in command("graph trainer.py:sound -o plan", 2)
+    assert ".png" in command("peek trainer.py:sound --images out.txt", 2)
     assert "No findings" in command("check trainer.py:sound")
     assert command("check trainer.py:doubled --json", 1)["findings"][0]["kind"] == "doubled samples"
     assert "no file" in command("check absent.py:pipe", 2)
@@ -97,6 +118,13 @@ def test_peek_reads_each_format_by_its_extension(command, tmp_path):
     ]
     assert fields("a.csv") == [("x", "float", "", "1.5..3"), ("name", "str", "2..3", "")]
     assert fields("a.jsonl") == [("a.b", "list", "2", "")]
+    records = [{"n": n} for n in range(50)]
+    (tmp_path / "lines.json.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, records)).encode()))
+    (tmp_path / "list.json.gz").write_bytes(gzip.compress(json.dumps(records, indent=1).encode()))
+    (tmp_path / "list.json").write_text(json.dumps(records))
+    (tmp_path / "one.json").write_text(json.dumps({"rows": records}, indent=1))
+    assert fields("lines.json.gz") == fields("list.json.gz") == fields("list.json") == [("n", "int", "", "0..2")]
+    assert fields("one.json") == [("rows[:].n", "int", "", "0..49")]
     assert fields("a.txt") == [("(item)", "str", "3", "")]
     assert fields("a.npy")[1][1:] == ("ndarray float64", "2 x 3", "has NaN")
     (tmp_path / "cut.tar").write_bytes((tmp_path / "data/shard-000.tar").read_bytes()[:700])
@@ -183,6 +211,11 @@ def test_a_loaders_picture_has_its_timings_and_a_notebook_needs_no_graphviz(monk
     assert "%" in fl.to_graph(loader).source
     monkeypatch.setenv("PATH", "")
     assert loader._repr_svg_() is left._repr_svg_() is None
+
+
+def test_drawing_without_the_dot_program_says_what_to_do(command, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "a .dot file does not" in command("graph trainer.py:sound -o plan.png", 2)
 
 
 def test_tqdm_has_a_total_wherever_the_length_is_known():

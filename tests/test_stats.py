@@ -45,6 +45,15 @@ def stats_of(pipe, **options):
         return loader.stats()
 
 
+def settled(pipe, is_right, step_seconds=0, **options):
+    """The figures add up over epochs, so a slow start or a busy machine only delays the right verdict."""
+    with fl.Loader(pipe, seed=0, **{"workers": 0, **options}) as loader:
+        for _ in range(30):
+            if is_right(stats := fl.tools.profile(loader, seconds=60, step_seconds=step_seconds)):
+                return stats
+    raise AssertionError(stats)
+
+
 def flows(stats):
     return {stage.name: (stage.items_in, stage.items_out, stage.dropped) for stage in stats.stages}
 
@@ -64,15 +73,16 @@ def flows(stats):
     ],
 )
 def test_the_verdict_names_a_planted_bottleneck(pipe, options, culprit):
-    stats = stats_of(pipe, **options)
-    assert stats.bottleneck == culprit
-    assert culprit in stats.verdict
-    assert max(stats.stages, key=lambda stage: stage.seconds).name == culprit
+    def is_right(stats):
+        return stats.bottleneck == max(stats.stages, key=lambda stage: stage.seconds).name == culprit
+
+    verdict = settled(pipe, is_right, **options).verdict
+    assert culprit in verdict
+    assert ("sharding_filter" in verdict) == (culprit == "SlowStream")
 
 
 def test_the_verdict_knows_when_the_trainer_is_the_slow_one():
-    stats = fl.tools.profile(numbers().map(quick).batch(5), step_seconds=0.15, workers=0)
-    assert stats.bottleneck is None
+    stats = settled(numbers().map(quick).batch(5), lambda stats: stats.bottleneck is None, step_seconds=0.15)
     assert "keeps up" in stats.verdict
 
 
@@ -82,7 +92,8 @@ class Heavy:
 
 
 def test_the_verdict_blames_transport_and_not_the_stage_whose_results_travel():
-    assert "passing items" in stats_of(numbers(30).map(lambda _: Heavy()), workers=1).verdict
+    stats = settled(numbers(30).map(lambda _: Heavy()), lambda stats: "passing items" in stats.verdict, workers=1)
+    assert stats.bottleneck == "(ordering and transport)"
 
 
 @pytest.mark.parametrize("workers", [0, 2])

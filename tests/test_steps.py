@@ -42,6 +42,14 @@ def test_a_loop_goes_on_after_a_skip_and_ends_with_its_epoch():
         assert seen + epoch(loader) == expected[:10:4] + expected[12:]
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_a_skip_forgets_no_failed_sample():
+    loader = fl.Loader(fl.source(range(40)).map(lambda n: 1 / n).batch(4), workers=0, on_error="skip")
+    for _ in loader:
+        loader.skip(1)
+    assert [each.sample for each in loader.skipped] == ["sample 0 of range"]
+
+
 def test_neither_decodes():
     decoded = []
     loader = fl.Loader(fl.source(range(100)).map(decoded.append).shuffle().batch(5), workers=0)

@@ -95,6 +95,14 @@ class Loader(Generic[T]):
         _check_arguments(workers, executor, timeout)
         self._skipping = skips = checked_on_error(on_error)
         self._max_skipped, self._skips = max_skipped, Skips(max_skipped)
+        self._settings: dict[str, Any] = {
+            "executor": "thread" if executor == "thread" else "process",
+            "start_method": start_method,
+            "on_error": on_error,
+            "max_skipped": max_skipped,
+            "replicas": replicas,
+        }
+        """What the tools keep when they run its pipe on other loaders."""
         self._device = None if device is None else torch.device(device)
         pipe, self._finishes = handed_over(pipe) if self._device else (pipe, [])
         self._pipe = source(pipe)
@@ -164,6 +172,7 @@ class Loader(Generic[T]):
     def __iter__(self) -> Generator[T, None, None]:
         if self._pass is not None:
             self._stop_at(self._epoch + 1, None)
+        self._skips = Skips(self._max_skipped)
         current, epoch, meter = self._begin(self._applies), self._epoch, self._scheduler.meter
         try:
             while block := watched(meter.fetch, self._scheduler.running_inline, current.blocks):
@@ -186,7 +195,6 @@ class Loader(Generic[T]):
         self._stop_at(self._epoch + 1, None)
 
     def _begin(self, jobs: Mapping[Apply, ApplyJob]) -> Pass:
-        self._skips = Skips(self._max_skipped)
         current = self._open(jobs, self._epoch, self._resume_at)
         self._pass, self._resume_at, self._data = current, None, None
         return current
@@ -275,7 +283,9 @@ class Loader(Generic[T]):
         interrupted = self._pass or self._skipped_from
         self._pause()
         while steps:
-            whole, current = self._resume_at is None, self._begin(self._dry_jobs)
+            if whole := self._resume_at is None:
+                self._skips = Skips(self._max_skipped)
+            current = self._begin(self._dry_jobs)
             done, _ = advance(current, steps)
             self._scheduler.meter.produced[ORDERING] += current.left()  # Those are about to be taken off.
             if steps := steps - done:

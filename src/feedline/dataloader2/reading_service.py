@@ -63,7 +63,11 @@ class _OnTheEngine(ReadingServiceInterface):
         self._hooks = hooks
         self._datapipe: Any = None
         self._hosts: list[Hosted[Any]] = []
-        self._options = {"seed": 0, "world_size": 1, **options}
+        self._options: dict[str, Any] = {"seed": 0, "world_size": 1, **options}
+
+    @property
+    def loader_options(self) -> dict[str, Any]:
+        return self._options
 
     @abstractmethod
     def _loader(self, datapipe: Any) -> Loader[Any]: ...
@@ -155,9 +159,12 @@ class MultiProcessingReadingService(_OnTheEngine):
         self.num_workers, self.multiprocessing_context = num_workers, multiprocessing_context
         self.worker_prefetch_cnt, self.main_prefetch_cnt = worker_prefetch_cnt, main_prefetch_cnt
 
+    @property
+    def loader_options(self) -> dict[str, Any]:
+        return self._options | {"workers": self.num_workers, "start_method": self.multiprocessing_context}
+
     def _loader(self, datapipe: Any) -> Loader[Any]:
-        datapipe = self._copies(datapipe, max(1, self.num_workers))
-        return Loader(datapipe, workers=self.num_workers, start_method=self.multiprocessing_context, **self._options)
+        return Loader(self._copies(datapipe, max(1, self.num_workers)), **self.loader_options)
 
 
 def PrototypeMultiProcessingReadingService(*args: Any, **kwargs: Any) -> MultiProcessingReadingService:

@@ -89,6 +89,8 @@ def _verdict(meter: Meter, by_holder: dict[Account | str, list[StageStats]]) -> 
         cause, remedy = "the workers to start", "they last from epoch to epoch, so measure a longer run"
     elif workers and (idle or holder == ORDERING):
         remedy = "batch and collate before anything leaves a worker, and return tensors or arrays, not many objects"
+    elif holder == ORDERING and meter.first_wait > waited:
+        cause, remedy = "the first batch", "that includes imports and filling buffers, so measure a longer run"
     elif holder == ORDERING:
         remedy = "the stages cost less than that, so only larger batches would help"
     elif holder == DOWNLOADS:
@@ -100,6 +102,8 @@ def _verdict(meter: Meter, by_holder: dict[Account | str, list[StageStats]]) -> 
 
 
 def _remedy(account: Account | str, workers: int) -> str:
+    if isinstance(account, str) and account.endswith(")"):  # An operator, where a source goes by its class's name.
+        return "it runs in one thread, so do costly work in a map before it, or give it fewer and larger items"
     if isinstance(account, str):
         return "it runs in one thread, so move its costly work into a map after it, or let a sharding_filter feed it"
     if account.light:

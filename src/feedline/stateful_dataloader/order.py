@@ -39,10 +39,15 @@ class Samplers:
         self.source = source = outermost.sampler if self.batched else outermost
         decided = type(source) in _DECIDED_AT_ONCE or isinstance(loader.dataset, data.IterableDataset)
         if type(source) in _RANDOM and source.generator is not torch.default_generator:
-            decided = source.generator is None or ours.is_one_permutation(source)
+            decided = source.generator is None or self.permutes
         self.decided = decided
         """Its first index decides the rest, so how far it is read ahead cannot matter."""
         self.elastic = type(source) is ours.StatefulDistributedSampler
+
+    @property
+    def permutes(self) -> bool:
+        """Whether it is a stock sampler that gives each index once, shuffled."""
+        return type(self.source) in _RANDOM and ours.is_one_permutation(self.source)
 
     def with_users_state(self) -> dict[int, Any]:
         """By their places in `members`."""

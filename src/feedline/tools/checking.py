@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice, pairwise
 from typing import Any
 
+from torch.utils.data import DataLoader, IterableDataset
+
 from feedline.core.attributes import inputs_of
 from feedline.core.display import in_bytes
 from feedline.core.graph import all_pipes, apply_shuffle_settings, having
@@ -18,15 +20,19 @@ from feedline.plan.stage import Yields
 from feedline.storage.listing import Paths
 from feedline.tools.clumping import clumping
 from feedline.tools.findings import Finding, Report, finding
-from feedline.tools.profiling import Progress, quietly
+from feedline.tools.fronts import StandIn, has_own_order, streams_by_worker
+from feedline.tools.probes import as_rank, generators_moved_by, memory_of_children
+from feedline.tools.progress import Progress, quietly
 from feedline.tools.targets import built, found, new_loader, pipe_of
-from feedline.tools.trials import Seen, Trial, as_rank, fresh, generators_moved_by, memory_of_children, tried
+from feedline.tools.trials import Seen, Trial, fresh, tried
 
 _REPEATERS = {"Cycler", "Repeater", "SamplerIterDataPipe", "Sampler"}
 _DISTINCTIVE_BYTES, _NATURAL_COPIES = 64, 0.25
 """Small samples may be equal by chance, and so may a few of any size."""
 _GROWTH_BYTES = 8 << 20
 _PROBES = 3
+_SAME_START, _TIMES_AS_MANY = 32, 1.5
+"""A stream's length may be random."""
 
 
 class _NotTried(Exception):
@@ -36,7 +42,7 @@ class _NotTried(Exception):
 def check(target: Any, *, samples: int = 1024, progress: Progress = quietly) -> Report:
     """Run about `samples` of a pipeline several times, with 0 and 2 workers, on 2 ranks and across a resume.
 
-    `target` is a pipe, a Loader, a Dataset or, best, a function that returns one: that is also called as another rank.
+    `target` is a pipe, a loader, a Dataset or, best, a function that returns one: that is also called as another rank.
 
     >>> fl.check(fl.source(range(64)).shuffle().batch(8)).ok
     True
@@ -67,7 +73,9 @@ def check(target: Any, *, samples: int = 1024, progress: Progress = quietly) -> 
 
 class _Checker:
     def __init__(self, target: Any, samples: int) -> None:
-        self._target, self._subject = target, built(target)
+        self._target, self._subject, self._samples = target, built(target), samples
+        front = self._subject.front if isinstance(self._subject, StandIn) else None
+        self._torchs = front if isinstance(front, DataLoader) else None
         self._pipe = pipe_of(self._subject)
         self._pipes = all_pipes(self._pipe)
         self._plain = self._loader()
@@ -76,11 +84,17 @@ class _Checker:
         self._steps = len(self.first.steps) + self.first.complete
         self._repeatable = True
 
+    @property
+    def _streams(self) -> bool:
+        """Whether each worker of a DataLoader would have a copy of an iterable dataset."""
+        return self._torchs is not None and isinstance(self._torchs.dataset, IterableDataset)
+
     def checks(self) -> list[tuple[str, Callable[[], Iterator[Finding]]]]:
         return [
             ("a second run", self._again),
             ("each sample once", self._once),
             ("2 workers", self._workers),
+            *([("its own workers", self._own_workers)] if self._streams else []),
             ("2 ranks", self._ranks),
             ("sharding", self._sharding),
             ("a resume", self._resume),
@@ -100,6 +114,10 @@ class _Checker:
         if not self._repeatable:
             raise _NotTried("two plain runs already differ")
 
+    def _need_ranks(self) -> None:
+        if isinstance(self._subject, Loader) and self._subject._team.alone:
+            raise _NotTried("this loader leaves it to you to split the data among the ranks")
+
     def _culprit(self, **options: Any) -> str:
         """The first step whose output changes, going down a straight chain from its top."""
         steps, count = [self._pipe], self.first.count
@@ -114,6 +132,8 @@ class _Checker:
         if self._run().contents != self.first.contents:
             self._repeatable = False
             if own := generators_moved_by(self._run):
+                if self._torchs is not None and self._torchs.worker_init_fn:
+                    raise _NotTried("it draws from a generator that its worker_init_fn may seed")
                 yield finding("own generator", f"{self._culprit()} draws from a {' and a '.join(own)} of its own")
             else:
                 yield finding("impure", f"{self._culprit()} gives other items on a second run with the same seed")
@@ -125,6 +145,8 @@ class _Checker:
             yield finding("short", f"An epoch has {len(first.steps)} items{promised}")
         if _REPEATERS & {type(pipe).__name__ for pipe in self._pipes}:
             raise _NotTried("the pipeline is meant to repeat samples")
+        if self._torchs is not None and not self._streams and has_own_order(self._torchs):
+            raise _NotTried("its sampler may be meant to repeat samples")
         for paths in (pipe.data for pipe in self._pipes if isinstance(pipe, Source) and isinstance(pipe.data, Paths)):
             if twice := [path for path, count in Counter(paths).items() if count > 1]:
                 yield finding("doubled", f"{len(twice)} files are listed more than once, such as {twice[0]}")
@@ -144,7 +166,22 @@ class _Checker:
         if trial.contents != self.first.contents:
             yield finding("impure", f"{self._culprit(workers=2)} gives other items with 2 workers than with none")
 
+    def _own_workers(self) -> Iterator[Finding]:
+        if self._torchs is None or (workers := self._torchs.num_workers) < 2:
+            raise _NotTried("it has fewer than 2")
+        most = self._samples
+        alone = sum(map(len, streams_by_worker(self._torchs, 1, most)))
+        streams = streams_by_worker(self._torchs, workers, 2 * most)
+        together, starts = sum(map(len, streams)), [tuple(stream[:_SAME_START]) for stream in streams]
+        if 0 < alone < most and together >= _TIMES_AS_MANY * alone:
+            yield finding("unshared", f"One worker gives {alone:,} samples, and {workers} give {together:,} or more")
+        elif alone == most and any(starts.count(start) > 1 and len(set(start)) > 2 for start in starts):
+            yield finding("unshared", "Its workers begin with the same samples")
+        elif together * _TIMES_AS_MANY < alone:
+            yield finding("overshared", f"One worker gives {alone:,} samples or more, and {workers} give {together:,}")
+
     def _ranks(self) -> Iterator[Finding]:
+        self._need_ranks()
         shares = [(self._steps + 1 - rank) // 2 + self.first.complete for rank in range(2)]
         trials = [self._run(steps=shares[rank], rank=rank, world_size=2, tail="uneven") for rank in range(2)]
         yield from self._compared(trials, "On 2 ranks", "ranks")
@@ -164,8 +201,7 @@ class _Checker:
             yield finding(f"lost by {cause}", f"{when}, {lost} samples never come")
 
     def _sharding(self) -> Iterator[Finding]:
-        if isinstance(self._subject, Loader) and self._subject._team.alone:
-            raise _NotTried("with world_size=1, the data is yours to split")
+        self._need_ranks()
         for sharder in having("apply_sharding", self._pipes):
             if getattr(sharder, "num_of_instances", 1) > 1:
                 yield finding("sharded", f"A sharding_filter already keeps 1 item in {sharder.num_of_instances}")

@@ -1,6 +1,7 @@
 """The `feedline` command."""
 
 import json
+import os
 import sys
 import traceback
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
@@ -20,11 +21,12 @@ from feedline.tools.checking import check
 from feedline.tools.findings import Report
 from feedline.tools.packing import pack
 from feedline.tools.peeking import peek
-from feedline.tools.profiling import Progress, profile
+from feedline.tools.profiling import profile
+from feedline.tools.progress import Progress
 from feedline.tools.targets import TargetError, built, new_loader
 
 FINDINGS, MISUSE, FAILED, INTERRUPTED = 1, 2, 3, 130
-_TARGET = "file.py:name or module:name, naming a pipe, a Loader, a Dataset or a function that returns one"
+_TARGET = "file.py:name or module:name, naming a pipe, a loader, a Dataset or a function that returns one"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class _Plan:
 
 
 def _graph(target: str, output: Path | None, seconds: float, progress: Progress) -> _Plan:
+    if output and output.suffix[1:] not in require("graphviz", "graph").FORMATS:
+        raise TargetError(f"The extension of {output.name!r} names no format: try .svg, .png, .pdf or .dot")
     subject = built(target)
     with subject if isinstance(subject, Loader) else new_loader(subject) as loader:
         if output and seconds:
@@ -45,8 +49,8 @@ def _graph(target: str, output: Path | None, seconds: float, progress: Progress)
         elif output:
             try:
                 output.write_bytes(to_graph(loader).pipe(format=output.suffix[1:]))
-            except (ValueError, require("graphviz", "graph").ExecutableNotFound) as error:
-                raise TargetError(f"Cannot draw {output.name}: {error}. A .dot file needs no program") from None
+            except require("graphviz", "graph").ExecutableNotFound:
+                raise TargetError(f"Drawing {output.name} needs Graphviz's dot program; a .dot file does not") from None
         return _Plan(outline(loader._node))
 
 
@@ -129,7 +133,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception:
         _complain(traceback.format_exc().rstrip("\n").split("\n"))
         return FAILED
-    print(json.dumps(asdict(result), indent=2)) if as_json else terminal.show(result)
+    try:
+        print(json.dumps(asdict(result), indent=2)) if as_json else terminal.show(result)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `| head`. Python would try to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return FINDINGS if isinstance(result, Report) and not result.ok else 0
 
 

@@ -1,6 +1,7 @@
 """Looking into items of any shape."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,18 +15,18 @@ _LABELS = ("label", "labels", "cls", "class", "target", "y")
 _DEEPEST = 8
 
 
-def fields(value: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
-    """The leaves, each with its path. A list of scalars is one leaf."""
+def fields(value: Any, path: str = "", depth: int = _DEEPEST, longest: float = math.inf) -> Iterator[tuple[str, Any]]:
+    """The leaves, with their paths. A list of scalars is one leaf. The parts of a list over `longest` share a path."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if depth and isinstance(value, Mapping) and value:
         for key, part in value.items():
-            yield from fields(part, f"{path}.{key}" if path else str(key), depth - 1)
+            yield from fields(part, f"{path}.{key}" if path else str(key), depth - 1, longest)
     elif depth and (isinstance(value, tuple) or (isinstance(value, list) and not SCALARS.issuperset(map(type, value)))):
         for index, part in enumerate(value):
-            yield from fields(part, f"{path}[{index}]", depth - 1)
+            yield from fields(part, f"{path}[{':' if len(value) > longest else index}]", depth - 1, longest)
     else:
         yield path, value
 

@@ -6,6 +6,7 @@ from feedline.core.display import printable
 
 _SAME_ON_ALL_RANKS = "Make the source give every rank the same items in the same order: shuffle with .shuffle()."
 _TRUE_STATE = "Make state_dict describe the items yielded so far, and __iter__ go on from what load_state_dict gave."
+_ONE_SHARE_EACH = "Let each worker take its share once, by get_worker_info(); or leave that to fl.Loader."
 _FAULTS = {
     "impure": (
         "impure function",
@@ -24,6 +25,8 @@ _FAULTS = {
         "doubled samples",
         "List each file and source once. To repeat samples on purpose, use cycle or repeat.",
     ),
+    "unshared": ("doubled samples", _ONE_SHARE_EACH),
+    "overshared": ("lost samples", _ONE_SHARE_EACH),
     "short": ("lost samples", "Look for a filter or a source that ends early, or correct __len__."),
     "doubled by ranks": ("doubled samples", _SAME_ON_ALL_RANKS),
     "lost by ranks": ("lost samples", _SAME_ON_ALL_RANKS),

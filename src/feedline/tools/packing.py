@@ -10,7 +10,7 @@ from typing import Any
 
 from feedline.ops.sources import _IMAGE_EXTENSIONS, files, image_folder
 from feedline.ops.wrapping import IterableWrapper
-from feedline.tools.profiling import Progress, quietly
+from feedline.tools.progress import Progress, quietly
 from feedline.tools.targets import TargetError
 
 Samples = dict[str, dict[str, Path | int]]

@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ import torch
 
 from feedline.core.credentials import redacted
 from feedline.core.display import in_bytes, printable
+from feedline.core.errors import DataError
 from feedline.core.pipe import DataChunk
 from feedline.ops.sources import files, image_folder
 from feedline.tools.contents import fields
@@ -24,6 +25,7 @@ from feedline.tools.sheets import contact_sheet
 from feedline.tools.targets import TargetError, built, is_name, new_loader, pipe_of
 from feedline.tools.trials import fresh
 
+_LONGEST_LIST = 8
 _COMPRESSION = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
 _READERS: dict[str, Callable[[Any], Any]] = {
     r"\.(tar|tgz)$": lambda paths: paths.read_webdataset().decode(),
@@ -33,9 +35,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     r"\.tfrecords?(-\d+-of-\d+)?$": lambda paths: paths.read_tfrecord(),
     r"\.(txt|text|log|md)$": lambda paths: paths.read_text(),
     r"\.zip$": lambda paths: paths.open_files("b").load_from_zip().decode(),
-    r"\.(json|npy|safetensors|jpe?g|png|webp|bmp|tiff?|gif|wav|flac|ogg|mp3)$": lambda paths: paths.open_files(
-        "b"
-    ).decode(),
+    r"\.json$": lambda paths: _json_records(paths),
+    r"\.(npy|safetensors|jpe?g|png|webp|bmp|tiff?|gif|wav|flac|ogg|mp3)$": lambda paths: _opened(paths).decode(),
 }
 
 
@@ -61,6 +62,8 @@ def peek(subject: Any, *, count: int = 3, images: str | os.PathLike[str] | None 
     >>> fl.tools.peek("data/pets.tar").items
     [{'__key__': "'cat'", 'cls': '3', 'txt': "'purrs'"}]
     """
+    if images is not None and Path(images).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise TargetError(f"A contact sheet is a .png, .jpg or .webp file, not {os.fspath(images)!r}")
     is_path = isinstance(subject, os.PathLike) or (isinstance(subject, str) and not is_name(subject))
     subject = _reader(os.fspath(subject)) if is_path else built(subject)
     with new_loader(subject, fresh(pipe_of(subject)), workers=0) as loader:
@@ -68,12 +71,14 @@ def peek(subject: Any, *, count: int = 3, images: str | os.PathLike[str] | None 
         if images is not None:
             with closing(iter(new_loader(loader, fresh(loader._pipe), workers=0))) as again:
                 contact_sheet(again).save(images)
-    flat = [dict(fields(each)) for item in items for each in (item if isinstance(item, DataChunk) else [item])]
+    samples = [each for item in items for each in (item if isinstance(item, DataChunk) else [item])]
     columns: defaultdict[str, list[Any]] = defaultdict(list)
-    for sample in flat:
-        for name, value in sample.items():
+    briefs: list[dict[str, str]] = [{} for _ in samples[:count]]
+    for number, sample in enumerate(samples):
+        for name, value in fields(sample, longest=_LONGEST_LIST):
             columns[name].append(value)
-    briefs = [{_shown(name): _brief(value) for name, value in sample.items()} for sample in flat[:count]]
+            if number < count and _shown(name) not in briefs[number]:
+                briefs[number][_shown(name)] = _brief(value)
     return Peek([_field(name, values) for name, values in columns.items()], briefs)
 
 
@@ -86,6 +91,21 @@ def _reader(pattern: str) -> Any:
         if fitting := {path for path, name in zip(paths, names, strict=True) if re.search(extensions, name)}:
             return read(listed if len(fitting) == len(paths) else listed.filter(fitting.__contains__))
     raise TargetError(f"The extension of {redacted(str(paths[0]))!r} names no format that feedline reads")
+
+
+def _opened(paths: Any) -> Any:
+    streams = paths.open_files("b")
+    if not all(_COMPRESSION.search(path.lower()) for path in paths):
+        return streams
+    return streams.decompress().map(lambda path: os.path.splitext(path)[0], 0)
+
+
+def _json_records(paths: Any) -> Any:
+    """Many corpora give that extension to files of one record a line."""
+    with suppress(DataError):
+        if isinstance(next(iter(lines := paths.read_jsonl()), {}), dict):
+            return lines
+    return _opened(paths).decode().flatmap(lambda pair: pair[1] if isinstance(pair[1], list) else [pair[1]])
 
 
 def _shown(name: str) -> str:
@@ -110,10 +130,11 @@ def _field(name: str, values: list[Any]) -> Field:
         for v in values
         if _is_array(v) or isinstance(v, str | bytes | list)
     ]
-    sizes = [_span(column, "{}") for column in zip(*shapes, strict=False)]
+    ranks = [[shape for shape in shapes if len(shape) == rank] for rank in dict.fromkeys(map(len, shapes)) if rank]
+    sizes = " | ".join(" x ".join(_span(axis, "{}") for axis in zip(*alike, strict=True)) for alike in ranks)
     numbers = [end for value in values for end in _ends(value)]
     types = printable(" | ".join(dict.fromkeys(map(_type, values))))
-    return Field(_shown(name), types, " x ".join(sizes), _span(numbers, "{:.4g}") if numbers else "")
+    return Field(_shown(name), types, sizes, _span(numbers, "{:.4g}") if numbers else "")
 
 
 def _ends(value: Any) -> list[Any]:

@@ -1,25 +1,18 @@
 """Running a pipeline for a while, to see where its time goes."""
 
-import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from feedline.loader import Loader
 from feedline.run.meter import Span
 from feedline.run.stats import Stats
+from feedline.tools.progress import Progress, quietly
 from feedline.tools.targets import built, new_loader
-
-Progress = Callable[[str, float, float | None], None]
-"""Called with what is being done, how much is done, and the total if that is known."""
-
-
-def quietly(doing: str, done: float, total: float | None) -> None:
-    """The Progress that shows nothing."""
+from feedline.tools.timeline import write_timeline
 
 
 def profile(
@@ -51,7 +44,7 @@ def profile(
     finally:
         meter.spans = None
     if trace is not None:
-        Path(trace).write_text(json.dumps({"traceEvents": list(_events(spans))}))
+        write_timeline(trace, spans)
     return loader.stats()
 
 
@@ -66,20 +59,3 @@ def _consume(items: Iterator[Any], seconds: float, step_seconds: float, progress
             return
         if elapsed > shown + 0.1:
             progress("Profiling", shown := elapsed, seconds)
-
-
-def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
-    """The Trace Event Format's complete events. A task's stages take turns, so each is drawn as its sum."""
-    zero = min((span.started for span in spans), default=0)
-    for process in sorted({span.process for span in spans}):
-        name = "trainer" if process == os.getpid() else "worker"
-        yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
-    for span in spans:
-        slices, at = [(span.name, span.started, span.seconds)], span.started
-        for name, seconds in span.stages:
-            slices.append((name, at, seconds))
-            at += seconds
-        for name, start, seconds in slices:
-            # Whole microseconds, rounded at each end, so that slices that nest or touch still do.
-            first, last = (round(1e6 * (moment - zero)) for moment in (start, start + seconds))
-            yield {"ph": "X", "name": name, "ts": first, "dur": last - first, "pid": span.process, "tid": span.thread}

@@ -1,17 +1,23 @@
-"""What a tool is pointed at: a pipe, a Loader, a Dataset, a function that returns one, or the name of any of those."""
+"""What a tool is pointed at: a pipe, a loader, a Dataset, a function that returns one, or the name of any of those."""
 
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from torch.utils.data import DataLoader
+
+from feedline.dataloader2 import DataLoader2
 from feedline.loader import Loader
 from feedline.ops.sources import source
+from feedline.tools.fronts import StandIn
 
 _NAME = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 
@@ -68,13 +74,24 @@ def built(target: Any) -> Any:
     """A Loader or a pipe."""
     target = found(target)
     if isinstance(target, type) or (callable(target) and not {"__iter__", "__getitem__"} & set(dir(target))):
+        _check_needs_nothing(target)
         target = target()
+    if isinstance(target, DataLoader | DataLoader2):
+        return StandIn(target)
     try:
         return target if isinstance(target, Loader) else source(target)
     except TypeError as error:
         raise TargetError(
-            f"The target must be a pipe, a Loader, a Dataset or a function that returns one: {error}"
+            f"The target must be a pipe, a loader, a Dataset or a function that returns one: {error}"
         ) from None
+
+
+def _check_needs_nothing(make: Any) -> None:
+    try:
+        with suppress(ValueError):  # It has no signature.
+            inspect.signature(make).bind()
+    except TypeError as error:
+        raise TargetError(f"The target is called with no arguments, so it is {error}") from None
 
 
 def pipe_of(subject: Any) -> Any:
@@ -83,8 +100,5 @@ def pipe_of(subject: Any) -> Any:
 
 def new_loader(subject: Any, pipe: Any = None, **options: Any) -> Loader[Any]:
     """A lone one for a Loader's or a pipe's batches, which leaves that Loader where it is."""
-    kept: dict[str, Any] = {}
-    if isinstance(subject, Loader):
-        on_error = "skip" if subject._skipping else "raise"
-        kept = {"replicas": subject._book.replicas, "on_error": on_error, "max_skipped": subject._max_skipped}
+    kept = subject._settings if isinstance(subject, Loader) else {}
     return Loader(pipe_of(subject) if pipe is None else pipe, **{"seed": 0, "world_size": 1, **kept, **options})

@@ -1,12 +1,11 @@
 """Results on a terminal, in colour, or plainly through a pipe. Every string is given as text, never as markup."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import box
 from rich.console import Console
 from rich.progress import Progress as Bar
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from feedline.core.display import aligned, printable
@@ -14,7 +13,7 @@ from feedline.run.stats import Stats
 from feedline.tools.findings import Report
 from feedline.tools.packing import Packed
 from feedline.tools.peeking import Peek
-from feedline.tools.profiling import Progress
+from feedline.tools.progress import Progress
 
 _STYLES = {"ok": "green", "skipped": "dim", "FOUND": "bold red", "remedy": "yellow"}
 
@@ -45,10 +44,9 @@ def show(result: object) -> None:
     elif isinstance(result, Peek):
         _show_peek(console, result)
     elif isinstance(result, Stats) and console.is_terminal:
-        headings, *rows = result.table()
         styles = ["bold red" * (stage.name == result.bottleneck) for stage in result.stages]
-        console.print(_table(headings, rows, styles, numbers_from=2))
-        console.print(Text(result.summary()), Text(printable(result.verdict), "bold"), sep="\n")
+        _show_table(console, result.table(), ["bold", *styles], numbers_from=2)
+        console.print("", Text(result.summary()), Text(printable(result.verdict), "bold"), sep="\n")
     elif isinstance(result, Report) and console.is_terminal:
         grid = Table.grid(padding=(0, 2))
         for status, text in result.rows():
@@ -64,7 +62,7 @@ def _show_peek(console: Console, peek: Peek) -> None:
     if not rows:
         print("There are no items.")
     elif console.is_terminal:
-        console.print(_table(headings, rows, [""] * len(rows), len(headings)))
+        _show_table(console, [headings, *rows], ["bold", *[""] * len(rows)], len(headings))
     else:
         print(aligned([headings, *rows], len(headings)))
     for number, item in enumerate(peek.items):
@@ -72,13 +70,10 @@ def _show_peek(console: Console, peek: Peek) -> None:
         print(aligned([(f"  {name}", value) for name, value in item.items()], 2))
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], styles: Sequence[str], numbers_from: int) -> Table:
-    """Only the first column wraps."""
-    columns = [
-        Column(name, justify="right" if place >= numbers_from else "left", no_wrap=place > 0, overflow="fold")
-        for place, name in enumerate(headings)
-    ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for row, style in zip(rows, styles, strict=True):
-        table.add_row(*map(Text, row), style=style)
-    return table
+def _show_table(console: Console, rows: Sequence[Sequence[str]], styles: Sequence[str], numbers_from: int) -> None:
+    """A name that leaves no room for the rest of its row gets a line of its own."""
+    room = console.width - max(map(len, aligned([("", *row[1:]) for row in rows], numbers_from).split("\n")))
+    names = [row[0] if len(row[0]) <= room else "" for row in rows]
+    lines = aligned([(name, *row[1:]) for name, row in zip(names, rows, strict=True)], numbers_from).split("\n")
+    for row, name, line, style in zip(rows, names, lines, styles, strict=True):
+        console.print(Text(line if name else f"{row[0]}\n{line}", style), soft_wrap=True)

@@ -1,0 +1,10 @@
+"""How long work says how far it is."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, float, float | None], None]
+"""Called with what is being done, how much is done, and the total if that is known."""
+
+
+def quietly(doing: str, done: float, total: float | None) -> None:
+    """The Progress that shows nothing."""
