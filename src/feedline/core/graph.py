@@ -11,7 +11,7 @@ import torch
 
 from feedline.core.attributes import inputs_of, is_pipe, rewire
 from feedline.core.pipe import IterDataPipe, MapDataPipe
-from feedline.core.seeds import derive
+from feedline.core.seeds import derive, draw_from
 
 Pipe = TypeVar("Pipe")
 DataPipe: TypeAlias = IterDataPipe[Any] | MapDataPipe[Any]
@@ -128,7 +128,7 @@ def apply_shuffle_settings(datapipe: Any, shuffle: bool | None = None) -> Any:
 def apply_random_seed(datapipe: Pipe, rng: torch.Generator) -> Pipe:
     """Seed each random pipe of the graph for its next pass, from `rng`."""
     for pipe in having("set_seed", all_pipes(datapipe)):
-        pipe.set_seed(int(torch.empty((), dtype=torch.int64).random_(generator=rng)))
+        pipe.set_seed(draw_from(rng))
     return datapipe
 
 

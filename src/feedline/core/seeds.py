@@ -34,11 +34,13 @@ def draw_seed() -> int:
     """A fresh seed: the running task's if there is one, else from torch's global generator."""
     if _task.seed is not None:
         return int(rng().integers(1 << 63))
-    return _draw_from_torch()
+    return draw_from()
 
 
-def _draw_from_torch() -> int:
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+def draw_from(generator: torch.Generator | None = None) -> int:
+    """A seed, drawn as torch's DataLoader and samplers draw theirs. By default, from the global generator."""
+    device = "cpu" if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
 
 
 def rng() -> np.random.Generator:
@@ -100,7 +102,7 @@ def drew_since(seed: int) -> bool:
 
 
 def _next_draws() -> tuple[float, float, int]:
-    return random.random(), np.random.random(), _draw_from_torch()
+    return random.random(), np.random.random(), draw_from()
 
 
 def generator_states() -> tuple[Any, ...]:

@@ -11,14 +11,14 @@ from feedline.core.pipe import IterDataPipe, T_co
 from feedline.core.seeds import derive
 from feedline.core.torch_pipes import Share, TorchIterPipe
 from feedline.dataloader2.random import SeedGenerator
-from feedline.dataloader2.utils.worker import WorkerInfo, hooked
+from feedline.dataloader2.utils.worker import InitHook, Reset, ResetHook, WorkerInfo, hooked
 from feedline.loader import Loader
 from feedline.plan.builtin import Builtin, transparent
 from feedline.plan.context import Context
 from feedline.plan.copies import sketch_of_data
+from feedline.plan.forks import Hub
 from feedline.plan.planner import Plan
 from feedline.plan.replicas import shard, side_by_side
-from feedline.plan.sharing import Hub
 
 
 class InOrderLoader(Loader[Any]):
@@ -70,9 +70,9 @@ def _read_elsewhere(hub: Any, part: list[Any], whole: list[Any]) -> bool:
 
 @dataclass
 class Hooks:
-    init: Callable[[Any, WorkerInfo], Any] | None
-    reset: Callable[[Any, WorkerInfo, SeedGenerator], Any] | None
-    iter_reset: Callable[[Any], Any] | None = None
+    init: InitHook | None
+    reset: ResetHook | None
+    iter_reset: Reset | None = None
 
 
 class HookedCopies(Builtin[Any]):

@@ -3,7 +3,6 @@
 import multiprocessing
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from feedline.core.graph import SHARDING_PRIORITIES, all_pipes, apply_sharding, having
@@ -13,7 +12,7 @@ from feedline.dataloader2.graph import set_graph_random_seed
 from feedline.dataloader2.hosted import HookedCopies, Hooks, Hosted, InOrderLoader, hosted
 from feedline.dataloader2.random import SeedGenerator
 from feedline.dataloader2.utils.dispatch import is_dispatcher
-from feedline.dataloader2.utils.worker import WorkerInfo
+from feedline.dataloader2.utils.worker import InitHook, Reset, ResetHook
 from feedline.loader import Loader
 from feedline.ops.sharding import ShardingFilter
 from feedline.ops.syncing import FullSync, require_process_group
@@ -21,10 +20,6 @@ from feedline.plan.builtin import is_all_builtin
 from feedline.plan.copies import sketch_of_data
 from feedline.ranks.states import packed, unpacked
 from feedline.run.skips import DEFAULT_MAX_SKIPPED, OnError
-
-Reset = Callable[[Any], Any]
-InitHook = Callable[[Any, WorkerInfo], Any]
-ResetHook = Callable[[Any, WorkerInfo, SeedGenerator], Any]
 
 
 class ReadingServiceInterface(ABC):

@@ -11,7 +11,7 @@ from feedline.core.errors import require
 from feedline.core.graph import all_pipes
 from feedline.core.pipe import IterDataPipe
 from feedline.ops.outline import Step, outline, planned
-from feedline.plan.sharing import Child
+from feedline.plan.forks import Child
 
 _COLOURS = {"driver": "#eceff1", "workers": "#dbeafe", "bottleneck": "#fecaca", "note": "#fef9c3"}
 _WIDTH = 60

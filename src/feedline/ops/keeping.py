@@ -14,7 +14,8 @@ from feedline.ops.fetching import of_urls
 from feedline.plan.builtin import Builtin, plan_of, size_of
 from feedline.plan.context import Context
 from feedline.plan.failure import Relabelled
-from feedline.plan.fusion import Fused, within_batches
+from feedline.plan.fusion import Fused
+from feedline.plan.nesting import within_batches
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
 from feedline.storage.listing import Pattern

@@ -19,7 +19,7 @@ from feedline.ops.unpacking import Unpacking
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.context import Context
 from feedline.plan.describe import label_of
-from feedline.plan.fusion import inside_batches
+from feedline.plan.nesting import inside_batches
 from feedline.plan.planner import Plan
 from feedline.plan.skipping import Hole, Salvaged
 from feedline.plan.stage import Stage

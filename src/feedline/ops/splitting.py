@@ -20,9 +20,9 @@ from feedline.ops.sharding import share_of
 from feedline.plan.builtin import Each
 from feedline.plan.context import Context
 from feedline.plan.describe import label_of
+from feedline.plan.forks import Child, Hub
 from feedline.plan.planner import Plan
 from feedline.plan.shard import EveryNth
-from feedline.plan.sharing import Child, Hub
 from feedline.plan.stage import Stage, Yields
 
 _COPIERS: dict[Any, Any] = {None: None, "shallow": shallow_copy, "deep": deepcopy}

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core.block import Array, Items, as_values
 from feedline.core.cursor import Cursor, ItemCursor
 from feedline.core.origins import Origins
-from feedline.plan.failure import Failure, Relabelled
+from feedline.plan.failure import Failure
 from feedline.plan.loops import LOOP_FILE, MOST_FUSED, compiled_loop
 from feedline.plan.skipping import Hole, Outcome, Salvaged, past_failures
 from feedline.plan.stage import Stage, Yields
@@ -197,56 +197,3 @@ def locate_in_stages(frames: Sequence[FrameType]) -> Failure | None:
         elif code is Fused.__call__.__code__ and found is not None:
             found = _of_input(found, frame.f_locals["places"])
     return found  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
-class _Inside:
-    stages: Sequence[Stage]
-    fused: Fused
-    wrap: Callable[[list[Any]], Any]
-
-    def __call__(self, batch: Items) -> Any:
-        items, _, failure, skipped = self.fused(batch)
-        if failure is not None:
-            raise failure
-        return Salvaged(self.wrap(items) if items else Hole, skipped) if skipped else self.wrap(items)
-
-    def skipping(self) -> "_Inside":
-        return _Inside(self.stages, Fused(self.stages, skips=True), self.wrap)
-
-
-def within_batches(stage: Stage, change: Callable[[Sequence[Stage]], Sequence[Stage]]) -> Stage | None:
-    """If it is a stage that `inside_batches` made, the same around other stages."""
-    if not isinstance(inside := stage.fn, _Inside):
-        return None
-    stages = change(inside.stages)
-    return stage._replace(fn=_Inside(stages, Fused(stages), inside.wrap), gather=None)
-
-
-def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any]], Any], plain_wrap: bool) -> Stage:
-    """One stage that applies one-to-one `stages` to each item of a batch, and wraps the results."""
-    return Stage(
-        label,
-        _Inside(stages, Fused(stages), wrap),
-        random=any(stage.random for stage in stages) or not plain_wrap,
-        light=all(stage.light for stage in stages) and plain_wrap,
-        gather=stages[0].gather if len(stages) == 1 and plain_wrap else None,
-    )
-
-
-@dataclass(frozen=True)
-class _Composed:
-    stages: tuple[Stage, ...]
-
-    def __call__(self, item: Any) -> Any:
-        try:
-            for stage in self.stages:
-                item = stage.fn(item)
-        except Exception as error:
-            raise Relabelled(Failure.of(error, stage.label, item, 0)) from None
-        return item
-
-
-def composed(stages: Sequence[Stage]) -> Callable[[Any], Any]:
-    """One-to-one stages as one function."""
-    return _Composed(tuple(stages))

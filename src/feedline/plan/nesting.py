@@ -2,16 +2,72 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from feedline.plan.fusion import Fused, _Composed, _Inside
+from feedline.core.block import Items
+from feedline.plan.failure import Failure, Relabelled
+from feedline.plan.fusion import Fused
 from feedline.plan.node import Job
+from feedline.plan.skipping import Hole, Salvaged
 from feedline.plan.stage import Stage
 
 Change = Callable[[int, Stage], Stage]
+
+
+@dataclass(frozen=True)
+class _Inside:
+    stages: Sequence[Stage]
+    fused: Fused
+    wrap: Callable[[list[Any]], Any]
+
+    def __call__(self, batch: Items) -> Any:
+        items, _, failure, skipped = self.fused(batch)
+        if failure is not None:
+            raise failure
+        return Salvaged(self.wrap(items) if items else Hole, skipped) if skipped else self.wrap(items)
+
+    def skipping(self) -> "_Inside":
+        return _Inside(self.stages, Fused(self.stages, skips=True), self.wrap)
+
+
+def within_batches(stage: Stage, change: Callable[[Sequence[Stage]], Sequence[Stage]]) -> Stage | None:
+    """If it is a stage that `inside_batches` made, the same around other stages."""
+    if not isinstance(inside := stage.fn, _Inside):
+        return None
+    stages = change(inside.stages)
+    return stage._replace(fn=_Inside(stages, Fused(stages), inside.wrap), gather=None)
+
+
+def inside_batches(label: str, stages: Sequence[Stage], wrap: Callable[[list[Any]], Any], plain_wrap: bool) -> Stage:
+    """One stage that applies one-to-one `stages` to each item of a batch, and wraps the results."""
+    return Stage(
+        label,
+        _Inside(stages, Fused(stages), wrap),
+        random=any(stage.random for stage in stages) or not plain_wrap,
+        light=all(stage.light for stage in stages) and plain_wrap,
+        gather=stages[0].gather if len(stages) == 1 and plain_wrap else None,
+    )
+
+
+@dataclass(frozen=True)
+class _Composed:
+    stages: tuple[Stage, ...]
+
+    def __call__(self, item: Any) -> Any:
+        try:
+            for stage in self.stages:
+                item = stage.fn(item)
+        except Exception as error:
+            raise Relabelled(Failure.of(error, stage.label, item, 0)) from None
+        return item
+
+
+def composed(stages: Sequence[Stage]) -> Callable[[Any], Any]:
+    """One-to-one stages as one function."""
+    return _Composed(tuple(stages))
 
 
 class Part(NamedTuple):

@@ -18,6 +18,7 @@ from feedline.plan.scan import Place, Scan
 
 
 def is_stateful(source: Any) -> bool:
+    """A runtime-checkable protocol would take 10 us."""
     return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 

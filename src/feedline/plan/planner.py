@@ -8,9 +8,9 @@ from feedline.core.pipe import DataChunk
 from feedline.core.seeds import in_task
 from feedline.core.torch_pipes import Share
 from feedline.plan.context import Context
-from feedline.plan.fusion import inside_batches
 from feedline.plan.handover import Handover
 from feedline.plan.lanes import Deal, Lane
+from feedline.plan.nesting import inside_batches
 from feedline.plan.node import Apply, Node, Shuffling
 from feedline.plan.scan import Agreed, seeded
 from feedline.plan.shard import EveryNth

@@ -10,10 +10,10 @@ from feedline.core.pipe import T_co
 from feedline.plan.builtin import Builtin, opaque_plan, plan_of
 from feedline.plan.chunks import LARGEST_CHUNK
 from feedline.plan.context import Context
-from feedline.plan.fusion import composed
+from feedline.plan.forks import must_run_as_one
+from feedline.plan.nesting import composed
 from feedline.plan.planner import Plan
 from feedline.plan.scan import Generate, Place, Scan
-from feedline.plan.sharing import must_run_as_one
 from feedline.plan.stage import Stage
 
 Functions = Sequence[Callable[[Any], Any]]

@@ -23,8 +23,8 @@ _WORTH_A_JUMP = 8192
 """Samples in a step, over all ranks."""
 
 
-class Table(NamedTuple):
-    """Who deals, and by what rules."""
+class Seat(NamedTuple):
+    """A rank's place in the deal, and the rules."""
 
     rank: int
     world: int
@@ -66,31 +66,31 @@ def one_step(batch: Any, origin: Any, position: Callable[[], Position], filler: 
     return Block([batch], objects([origin]), lambda _: position() | {"filler": filler})
 
 
-def from_one_lane(table: Table, open_lane: Open, position: Position, extent: tuple[int, int] | None) -> Cursor:
+def from_one_lane(seat: Seat, open_lane: Open, position: Position, extent: tuple[int, int] | None) -> Cursor:
     """Every rank works out the whole order and keeps its turns, so none need talk, and any one's state is enough."""
     claim, step = position["claims"][0], position["step"]
     jumps: Iterable[Block] = ()
-    if extent and table.world * extent[1] >= _WORTH_A_JUMP and not claim[3]:
-        firsts = range(claim[1], extent[0] - (CUT_STEPS + 1) * table.world, table.world)
-        jumps = map(partial(_jump, table, open_lane, extent[1]), count(step + 1), firsts)
+    if extent and seat.world * extent[1] >= _WORTH_A_JUMP and not claim[3]:
+        firsts = range(claim[1], extent[0] - (CUT_STEPS + 1) * seat.world, seat.world)
+        jumps = map(partial(_jump, seat, open_lane, extent[1]), count(step + 1), firsts)
         if firsts:
-            claim, step = _claim_at(firsts[-1] + table.world, extent[1]), step + len(firsts)
+            claim, step = _claim_at(firsts[-1] + seat.world, extent[1]), step + len(firsts)
     upstream = BlockCursor((block for _, block in unseen(open_lane, claim)), None)
-    return BlockCursor(chain(jumps, _turns(table, upstream, step)), None)
+    return BlockCursor(chain(jumps, _turns(seat, upstream, step)), None)
 
 
 def _claim_at(batches: int, stride: int) -> Claim:
     return [0, batches, batches * stride, []]
 
 
-def _jump(table: Table, open_lane: Open, stride: int, step: int, first: int) -> Block:
+def _jump(seat: Seat, open_lane: Open, stride: int, step: int, first: int) -> Block:
     """Straight to this rank's batch, where the others' would cost more than a seek does."""
-    block = open_lane(0, (first + table.rank) * stride).take(1)
-    return replace(block, after=lambda _: positions.complete(1, step, [_claim_at(first + table.world, stride)]))
+    block = open_lane(0, (first + seat.rank) * stride).take(1)
+    return replace(block, after=lambda _: positions.complete(1, step, [_claim_at(first + seat.world, stride)]))
 
 
-def _turns(table: Table, upstream: BlockCursor, step: int) -> Iterator[Block]:
-    rank, world, tail, cuttable = table
+def _turns(seat: Seat, upstream: BlockCursor, step: int) -> Iterator[Block]:
+    rank, world, tail, cuttable = seat
     kept_back = world * CUT_STEPS * (cuttable and tail == "even")
 
     def after(first: int, batches: int, inner: After, index: int) -> Position:

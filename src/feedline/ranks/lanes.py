@@ -14,7 +14,7 @@ from feedline.core.block import Block, as_values, join
 from feedline.core.cursor import BlockCursor, Mark
 from feedline.core.meeting import Meeting, Waiting
 from feedline.ranks import positions
-from feedline.ranks.dealing import Open, Table, cut, one_step, unseen
+from feedline.ranks.dealing import Open, Seat, cut, one_step, unseen
 from feedline.ranks.positions import Position
 from feedline.ranks.rules import CUT_STEPS, Hand, Step, settled_steps
 from feedline.run.pickling import dumps
@@ -38,7 +38,7 @@ class FromLanes(BlockCursor):
 
     def __init__(
         self,
-        table: Table,
+        seat: Seat,
         open_lane: Open,
         position: Position,
         meeting: Meeting | None,
@@ -46,9 +46,9 @@ class FromLanes(BlockCursor):
         ahead: Callable[[], int],
     ) -> None:
         super().__init__(self._dealt(), None)
-        self._table, self._meeting, self._name, self._ahead_wanted = table, meeting, name, ahead
+        self._seat, self._meeting, self._name, self._ahead_wanted = seat, meeting, name, ahead
         self._lanes, self._step = position["lanes"], position["step"]
-        mine = positions.lanes_of(table.rank, table.world, self._lanes)
+        mine = positions.lanes_of(seat.rank, seat.world, self._lanes)
         claims = [claim for claim in position["claims"] if claim[0] in mine]
         self._claims: dict[int, Mark] = {claim[0]: partial(deepcopy, claim) for claim in claims}
         self._run_length = 1
@@ -60,7 +60,7 @@ class FromLanes(BlockCursor):
         self._rounds: Iterator[None] | None = self._deal()
 
     def _numbered(self, lane: int, runs: Iterator[tuple[int, Block]]) -> Iterator[tuple[int, int, _Batch | None]]:
-        rank, world = self._table[:2]
+        rank, world = self._seat[:2]
         for first, block in runs:
             self._run_length = len(block)
             for index, item in enumerate(as_values(block.items)):
@@ -90,7 +90,7 @@ class FromLanes(BlockCursor):
             raise self._failure
 
     def _deal(self) -> Iterator[None]:
-        table, queue, demand = self._table, self._queue, 1
+        seat, queue, demand = self._seat, self._queue, 1
         for number in count():
             wanted = demand * (CUT_STEPS + 2 + max(self._ahead_wanted(), min(self._run_length, _MOST_QUEUED)))
             topic, failure = f"{self._name}/{number}", None
@@ -100,13 +100,13 @@ class FromLanes(BlockCursor):
                 failure = error
             hand: Hand | str = len(queue)
             if len(queue) < wanted:
-                hand = [len(batch.item) if table.cuttable else 1 for batch in queue]
+                hand = [len(batch.item) if seat.cuttable else 1 for batch in queue]
             hands = [hand]
             if self._meeting:
                 hands = yield from self._meeting.gather(topic, repr(failure) if failure else hand)
             if failed := [f"rank {rank} with {hand}" for rank, hand in enumerate(hands) if isinstance(hand, str)]:
                 failure = failure or RuntimeError(f"The loader failed on {failed[0]}")
-            steps = [] if failure else settled_steps(hands, self._step, table.tail)  # type: ignore[arg-type]
+            steps = [] if failure else settled_steps(hands, self._step, seat.tail)  # type: ignore[arg-type]
             yield from self._hand_out(topic, steps)
             live = sum(isinstance(hand, int) for hand in hands)
             if failure or not live:
@@ -139,6 +139,6 @@ class FromLanes(BlockCursor):
         self._ready += [one_step(*next(received[owner]), position, filler) for owner, position, filler in turns]  # type: ignore[call-arg]
 
     def _position(self, step: int, claims: dict[int, Mark]) -> Position:
-        rank, world, tail, _ = self._table
+        rank, world, tail, _ = self._seat
         position = positions.complete(self._lanes, step, [claim() for claim in claims.values()])
         return position | ({"world": world, "rank": rank, "uneven": tail == "uneven"} if world > 1 else {})

@@ -12,7 +12,7 @@ from feedline.plan.copies import sketch_of_data
 from feedline.plan.node import Job, Node, Run
 from feedline.plan.planner import Plan
 from feedline.ranks import positions
-from feedline.ranks.dealing import NotedPositions, Table, from_one_lane
+from feedline.ranks.dealing import NotedPositions, Seat, from_one_lane
 from feedline.ranks.lanes import FromLanes
 from feedline.ranks.rules import Tail
 from feedline.ranks.team import Team
@@ -26,7 +26,7 @@ class Sharing:
         if tail not in ("even", "drop", "uneven"):
             raise ValueError(f"tail must be 'even', 'drop' or 'uneven', not {tail!r}")
         tail = "drop" if tail == "even" and undealt.last_batches == "dropped" else tail
-        self._table = Table(team.rank, team.world, tail, undealt.last_batches == "cuttable")
+        self._seat = Seat(team.rank, team.world, tail, undealt.last_batches == "cuttable")
         self._team, self._pipe, self._book = team, pipe, undealt.context.book
         self._undealt, self._last, self._last_job = undealt.node, last, last_job
         self._passes = count()
@@ -39,7 +39,7 @@ class Sharing:
             last_job.largest_chunk = 1  # So that a resume may begin at any step.
 
     def steps(self, batches: int) -> int:
-        rank, world, tail, _ = self._table
+        rank, world, tail, _ = self._seat
         if self.lanes > 1:
             raise TypeError("The loader has no length: each rank batches its own part of the data")
         return (batches + {"even": world - 1, "drop": 0, "uneven": world - 1 - rank}[tail]) // world
@@ -47,7 +47,7 @@ class Sharing:
     def blocks(
         self, run: Run, position: State, facts: dict[str, Any], read_ahead: Callable[[Job], int]
     ) -> Iterator[Block]:
-        (rank, world, tail, _), job = self._table, self._last_job
+        (rank, world, tail, _), job = self._seat, self._last_job
         if position is None:
             position = positions.start(self.lanes, rank, world)
         elif not positions.is_dealt(position):
@@ -64,7 +64,7 @@ class Sharing:
         return noted.put_on(self._last.open(last_run, [None, position["step"], []]).blocks())
 
     def _dealt(self, run: Run, position: positions.Position, ahead: Callable[[], int]) -> Cursor:
-        (rank, world, tail, _), lanes = self._table, position["lanes"]
+        (rank, world, tail, _), lanes = self._seat, position["lanes"]
 
         def open_lane(lane: int, state: State) -> Cursor:
             in_lane = run.in_lane(Share(lane, lanes))
@@ -74,8 +74,8 @@ class Sharing:
             return self._undealt.open(in_lane, state)
 
         if lanes == 1:
-            return from_one_lane(self._table, open_lane, position, self._undealt.extent())
+            return from_one_lane(self._seat, open_lane, position, self._undealt.extent())
         if world > 1 and tail != "uneven" and self._team.meeting is None:
             raise RuntimeError("The state's ranks read separate parts, so evening them out needs a process group")
         meeting = None if tail == "uneven" else self._team.meeting
-        return FromLanes(self._table, open_lane, position, meeting, f"pass/{next(self._passes)}", ahead)
+        return FromLanes(self._seat, open_lane, position, meeting, f"pass/{next(self._passes)}", ahead)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.block import Array
-from feedline.core.slabs import SMALLEST_SLAB, Slabs, keep_heap_warm
+from feedline.core.slabs import Slabs, keep_heap_warm
 from feedline.plan.node import Job
 from feedline.run.confinement import use_one_core
-from feedline.run.pickling import dumps
+from feedline.run.pickling import dumps_apart
 from feedline.run.task import Reply, perform
 
 
@@ -24,14 +24,8 @@ class Parcel(NamedTuple):
 
     @classmethod
     def of(cls, value: Any) -> "Parcel":
-        buffers: list[Array] = []
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if large := buffer.raw().nbytes >= SMALLEST_SLAB:
-                buffers.append(np.frombuffer(buffer.raw(), np.uint8))
-            return not large
-
-        return cls(bytes(dumps(value, False, in_band)), buffers)
+        payload, buffers = dumps_apart(value, forked=False)
+        return cls(bytes(payload), [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
 
     @property
     def size(self) -> int:

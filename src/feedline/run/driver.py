@@ -14,7 +14,7 @@ from feedline.plan.describe import SCALARS
 from feedline.plan.failure import Failure
 from feedline.plan.node import Apply, Job, Node, Run
 from feedline.run.apply import ApplyJob
-from feedline.run.expansion import ExpansionStream
+from feedline.run.expansion_stream import ExpansionStream
 from feedline.run.progress import Progress, Span
 from feedline.run.scheduler import Scheduler
 from feedline.run.skips import Skips

@@ -23,7 +23,7 @@ _TRIFLING_INPUTS = 4096
 """A task of so many has only trifling stages, to which a range for torch's profiler would add over 1%."""
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     name: str
     started: float
     seconds: float
@@ -42,7 +42,7 @@ class Meter:
         self.produced: Counter[str] = Counter()
         self.waited = self.first_wait = 0.0
         self.most_workers = 0
-        self.spans: list[Span] | None = None
+        self.intervals: list[Interval] | None = None
         """Make it a list to record a timeline."""
         self._of_job: dict[Job, Account] = {}
         self._inner = self._consumed = 0.0
@@ -96,8 +96,10 @@ class Meter:
         return self._consumed + (0 if self._away_since is None else perf_counter() - self._away_since)
 
     def note(self, name: str, started: float) -> None:
-        if self.spans is not None:
-            self.spans.append(Span(name, started, perf_counter() - started, os.getpid(), threading.get_native_id()))
+        if self.intervals is not None:
+            self.intervals.append(
+                Interval(name, started, perf_counter() - started, os.getpid(), threading.get_native_id())
+            )
 
 
 class MeteredScheduler(Scheduler):
@@ -118,10 +120,10 @@ class MeteredScheduler(Scheduler):
         meter.most_workers = max(meter.most_workers, len(self.pool))
         if reply := task.reply:
             account.add(task, reply, task.job.samples(task.args, value))
-            if meter.spans is not None and (timing := reply.timing):
+            if meter.intervals is not None and (timing := reply.timing):
                 names = [part.name for part in account.nest.parts]
                 stages = list(zip(names, own_seconds(account.nest, timing.tally), strict=True)) if timing.tally else []
-                meter.spans.append(Span(account.name, timing.started, reply.seconds, *timing[:2], stages))
+                meter.intervals.append(Interval(account.name, timing.started, reply.seconds, *timing[:2], stages))
         if task.remote:
             meter.note(name, started)
         return value

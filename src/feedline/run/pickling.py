@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+from feedline.core.slabs import SMALLEST_SLAB
 from feedline.plan.failure import Failure
 from feedline.storage.streams import reduced_file
 
@@ -64,6 +65,18 @@ def dumps(
     pickler.forked, pickler.carried = forked, carried
     pickler.dump(value)
     return file.getbuffer()
+
+
+def dumps_apart(value: Any, forked: bool) -> tuple[memoryview, list[pickle.PickleBuffer]]:
+    """The pickle, and the buffers that it leaves out as large enough for slabs."""
+    buffers: list[pickle.PickleBuffer] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if large := buffer.raw().nbytes >= SMALLEST_SLAB:
+            buffers.append(buffer)
+        return not large
+
+    return dumps(value, forked, in_band), buffers
 
 
 class AtSpawn:

@@ -19,12 +19,11 @@ from typing import Any
 import cloudpickle
 
 from feedline.core.errors import WorkerError
-from feedline.core.slabs import SMALLEST_SLAB
 from feedline.plan.node import Job
 from feedline.run.channel import Channel
 from feedline.run.confinement import interrupts_held, native_pools
 from feedline.run.descriptors import read_offsets
-from feedline.run.pickling import AtSpawn, dumps
+from feedline.run.pickling import AtSpawn, dumps_apart
 from feedline.run.recovery import ATTEMPTS, resubmit
 from feedline.run.stalls import report
 from feedline.run.task import Pool, Reply, Task
@@ -194,20 +193,13 @@ class Processes(Pool):
         return report(f"Worker {worker.number} (process {worker.process.pid})", running, *(answer or silent))
 
     def transport_seconds(self, task: Task) -> float:
-        buffers: list[pickle.PickleBuffer] = []
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:
-            small = buffer.raw().nbytes < SMALLEST_SLAB
-            buffers.extend([] if small else [buffer])
-            return small
-
         fastest = math.inf
         try:
             self._pickle_jobs()
             for _ in range(2):  # The first time also looks classes up.
-                buffers.clear()
                 started = time.perf_counter()
-                pickle.loads(dumps((task.args, task.reply), self._forks, in_band), buffers=buffers)
+                payload, buffers = dumps_apart((task.args, task.reply), self._forks)
+                pickle.loads(payload, buffers=buffers)
                 fastest = min(fastest, time.perf_counter() - started)
         except Exception:
             return math.inf

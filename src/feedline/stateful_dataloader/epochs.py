@@ -8,9 +8,11 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline.collate.gather import gather_for
-from feedline.core.seeds import derive, seed_globals
+from feedline.core.seeds import derive, draw_from, seed_globals
 from feedline.core.slabs import Slabs
-from feedline.stateful_dataloader import frameworks, pipes, randomness
+from feedline.core.torch_pipes import rank_share
+from feedline.plan.opaque import is_stateful
+from feedline.stateful_dataloader import pipes, randomness
 from feedline.stateful_dataloader.crew import Crew
 from feedline.stateful_dataloader.indexed import InlineIndexed, PooledIndexed
 from feedline.stateful_dataloader.order import Order, Samplers
@@ -19,7 +21,7 @@ from feedline.stateful_dataloader.randomness import Branch, SamplerBranch
 from feedline.stateful_dataloader.reading import position
 from feedline.stateful_dataloader.replica import Copy, IndexedReplica, Replica, StreamedReplica
 from feedline.stateful_dataloader.state import Place
-from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore
+from feedline.stateful_dataloader.stateful import idle_state_of, restore
 from feedline.stateful_dataloader.streamed import InlineStreamed, PooledStreamed
 from feedline.stateful_dataloader.torch_internals import is_stock_collation, pins_memory
 
@@ -30,7 +32,7 @@ _LARGEST_INLINE_GATHER = 4 << 20
 
 def ranks_of(loader: Any) -> tuple[int, int]:
     """The process group's, or else a DistributedSampler's."""
-    ranks = frameworks.ranks()
+    ranks = rank_share()
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
     by_sampler = ranks[1] == 1 and isinstance(sampler, torch.utils.data.DistributedSampler)
     return (sampler.rank, sampler.num_replicas) if by_sampler else ranks
@@ -57,7 +59,7 @@ class Epochs:
     def _start(self, loader: Any, samplers: Samplers, with_source: bool) -> Callable[[], Start]:
         """Encoding the global generators takes longer than a short epoch, so it waits until it is needed."""
         # Until the first epoch, a framework may yet give every rank the same generator.
-        self.branch.follow(always=not self._number and frameworks.ranks()[1] > 1)
+        self.branch.follow(always=not self._number and rank_share().step > 1)
         crew, members = loader._iterator, samplers.with_users_state()
         start = {
             "number": self._number,
@@ -99,11 +101,11 @@ class Epochs:
 
     def shared_seed(self, loader: Any) -> int | None:
         """Rank 0's next draw, which is left for `begin` to make. Every rank must ask."""
-        if not pipes.takes_seed(loader.dataset) or frameworks.ranks()[1] == 1:
+        if not pipes.takes_seed(loader.dataset) or rank_share().step == 1:
             return None
         self.branch.follow(always=not self._number)
         generator = (loader.generator or torch.default_generator).clone_state
-        shared_seed = pipes.first_ranks(randomness.draw(self.branch.call(generator)))
+        shared_seed = pipes.first_ranks(draw_from(self.branch.call(generator)))
         pipes.seed(loader.dataset, shared_seed)  # As in torch. It is when feedline's pipes agree on their ranks.
         return shared_seed
 
@@ -136,13 +138,13 @@ class Epochs:
         crew = loader._iterator
         seed = crew.seed if crew and crew.alive else self._kept_seed
         takes_seed = pipes.takes_seed(loader.dataset)
-        shared_seed = randomness.draw(loader.generator) if takes_seed else None
+        shared_seed = draw_from(loader.generator) if takes_seed else None
         if order is not None and not order.samplers.batched:
             order.open(state)
         if seed is None:
-            seed = randomness.draw(loader.generator)
+            seed = draw_from(loader.generator)
             if takes_seed and loader.num_workers:
-                randomness.draw(loader.generator)
+                draw_from(loader.generator)
         if order is not None:
             if order.samplers.batched:
                 order.open(state)
@@ -186,7 +188,7 @@ class Epochs:
 
 def _replica(loader: Any, seed: int, shared_seed: int | None) -> Any:
     kind: type[Replica] = StreamedReplica if isinstance(loader.dataset, IterableDataset) else IndexedReplica
-    return kind(loader, seed, shared_seed, *frameworks.ranks())
+    return kind(loader, seed, shared_seed, *rank_share())
 
 
 def _gathers_inline(loader: Any) -> bool:

@@ -23,11 +23,6 @@ def _caller(*names: str) -> Any:
     return None
 
 
-def ranks() -> tuple[int, int]:
-    """This process's rank, and how many there are."""
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
-
-
 class Consumer:
     """Takes each batch as the trainer needs it, until there are no more."""
 

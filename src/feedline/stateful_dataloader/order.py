@@ -6,10 +6,10 @@ from typing import Any
 import torch
 import torch.utils.data as data
 
+from feedline.plan.opaque import is_stateful
 from feedline.stateful_dataloader import sampler as ours
 from feedline.stateful_dataloader.randomness import SamplerBranch
 from feedline.stateful_dataloader.reading import Reading, position
-from feedline.stateful_dataloader.stateful import is_stateful
 
 _BATCHERS = (data.BatchSampler, ours.BatchSampler)
 _RANDOM = (data.RandomSampler, ours.RandomSampler)

@@ -8,7 +8,7 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 
-from feedline.stateful_dataloader.stateful import is_stateful
+from feedline.plan.opaque import is_stateful
 
 
 def takes_seed(dataset: Any) -> bool:

@@ -16,12 +16,6 @@ T = TypeVar("T")
 _GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 
 
-def draw(generator: torch.Generator | None) -> int:
-    """A seed, drawn as torch's DataLoader and samplers draw theirs."""
-    device = "cpu" if generator is None else generator.device
-    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
-
-
 def dump(generator: Any) -> str:
     if isinstance(generator, torch.Generator):
         return b64encode(generator.get_state().numpy().tobytes()).decode()

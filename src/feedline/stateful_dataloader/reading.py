@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from feedline.core.errors import StateError
-from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore, state_of
+from feedline.plan.opaque import is_stateful
+from feedline.stateful_dataloader.stateful import idle_state_of, restore, state_of
 
 _HEAD, _LOOKED_AT = 4, 64
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from feedline.plan.opaque import is_stateful
 from feedline.stateful_dataloader import pipes, state
 from feedline.stateful_dataloader.epochs import Epochs, Start, has_copies, ranks_of
 from feedline.stateful_dataloader.order import Samplers
 from feedline.stateful_dataloader.passes import Pass
-from feedline.stateful_dataloader.stateful import is_stateful
 
 _KNOWS_ITS_RANK = ("rank", "process_index")
 

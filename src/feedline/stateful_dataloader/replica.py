@@ -18,12 +18,13 @@ from feedline.core.global_generators import alike, read, write
 from feedline.core.seeds import derive, seed_globals
 from feedline.plan.failure import Failure
 from feedline.plan.node import Job
+from feedline.plan.opaque import is_stateful
 from feedline.plan.skipping import Hole, Salvaged
 from feedline.run.weight import weigh
 from feedline.stateful_dataloader import pipes, randomness, torch_internals
 from feedline.stateful_dataloader.collation import quickened, reuse_large_blocks
 from feedline.stateful_dataloader.reading import Reading, position
-from feedline.stateful_dataloader.stateful import idle_state_of, is_stateful, restore, state_of
+from feedline.stateful_dataloader.stateful import idle_state_of, restore, state_of
 
 Copy = dict[str, Any]
 """A replica's position. Later ones are sent as updates to the first."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 import torch.utils.data
 
+from feedline.core.seeds import draw_from
 from feedline.stateful_dataloader import randomness
 from feedline.stateful_dataloader.reading import Reading
 
@@ -31,7 +32,7 @@ class RandomSampler(torch.utils.data.RandomSampler):
 
 
 def _generator_for_a_pass(sampler: torch.utils.data.RandomSampler) -> torch.Generator:
-    return sampler.generator or torch.Generator().manual_seed(randomness.draw(None))
+    return sampler.generator or torch.Generator().manual_seed(draw_from())
 
 
 def is_one_permutation(sampler: torch.utils.data.RandomSampler) -> bool:

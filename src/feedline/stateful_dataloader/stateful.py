@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 
 from feedline.plan.describe import SCALARS
+from feedline.plan.opaque import is_stateful
 
 
 @runtime_checkable
@@ -13,11 +14,6 @@ class Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
-
-
-def is_stateful(owner: object) -> bool:
-    """`isinstance(owner, Stateful)`, which takes 10 us."""
-    return hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict")
 
 
 def state_of(owner: Any) -> Any:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from feedline.loader import Loader
-from feedline.run.meter import Span
+from feedline.run.meter import Interval
 from feedline.run.stats import Stats
 from feedline.tools.progress import Progress, quietly
 from feedline.tools.targets import built, new_loader
@@ -36,15 +36,15 @@ def profile(
     subject = built(target)
     as_it_is = isinstance(subject, Loader) and workers is None
     loader = subject if as_it_is else new_loader(subject, workers="auto" if workers is None else workers)
-    meter, spans = loader._scheduler.meter, list[Span]()
-    meter.spans = None if trace is None else spans
+    meter, intervals = loader._scheduler.meter, list[Interval]()
+    meter.intervals = None if trace is None else intervals
     try:
         with nullcontext() if as_it_is else loader, closing(iter(loader)) as items:
             _consume(islice(items, batches), seconds, step_seconds, progress)
     finally:
-        meter.spans = None
+        meter.intervals = None
     if trace is not None:
-        write_timeline(trace, spans)
+        write_timeline(trace, intervals)
     return loader.stats()
 
 

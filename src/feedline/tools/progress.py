@@ -1,4 +1,4 @@
-"""How long work says how far it is."""
+"""Reports of how far long work has got."""
 
 from collections.abc import Callable
 

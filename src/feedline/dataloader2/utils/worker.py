@@ -18,6 +18,11 @@ class WorkerInfo:
     worker_id: int
 
 
+Reset = Callable[[Any], Any]
+InitHook = Callable[[Any, WorkerInfo], Any]
+ResetHook = Callable[[Any, WorkerInfo, SeedGenerator], Any]
+
+
 def hooked(hook: Callable[..., Any] | None, datapipe: Any, *arguments: Any) -> Any:
     result = datapipe if hook is None else hook(datapipe, *arguments)
     if not is_pipe(result):
@@ -28,7 +33,7 @@ def hooked(hook: Callable[..., Any] | None, datapipe: Any, *arguments: Any) -> A
 def process_init_fn(
     datapipe: Any,
     worker_info: WorkerInfo,
-    custom_init_fn: Callable[[Any, WorkerInfo], Any] | None = None,
+    custom_init_fn: InitHook | None = None,
     worker_prefetch_cnt: int = 0,
     dispatching_req_queue: None = None,
     dispatching_res_queue: None = None,
@@ -46,8 +51,8 @@ def process_reset_fn(
     worker_info: WorkerInfo,
     seed_generator: SeedGenerator,
     distributed_shared_seed: bool = False,
-    iter_reset_fn: Callable[[Any], Any] | None = None,
-    custom_reset_fn: Callable[[Any, WorkerInfo, SeedGenerator], Any] | None = None,
+    iter_reset_fn: Reset | None = None,
+    custom_reset_fn: ResetHook | None = None,
 ) -> Any:
     """Seed the global generators and the graph for an epoch, and run the hooks."""
     draw = seed_generator.generate_shared_seed if distributed_shared_seed else seed_generator.generate_seed

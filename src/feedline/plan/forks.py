@@ -11,17 +11,15 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from feedline.core.attributes import inputs_of
-from feedline.core.block import After, Block, State
-from feedline.core.cursor import BlockCursor, Cursor, ItemCursor
+from feedline.core.block import State
+from feedline.core.cursor import Cursor, ItemCursor
 from feedline.core.graph import all_pipes
 from feedline.core.pipe import T_co
 from feedline.plan.builtin import Builtin, plan_of, size_of, transparent
 from feedline.plan.context import Context
 from feedline.plan.node import Node, Run
 from feedline.plan.planner import Plan
-
-_BLOCKS_OF_SLACK = 64
-"""A loader reads ahead of need, and further on one branch than on another."""
+from feedline.plan.tee import Shared, overflow_error
 
 Router = Callable[[Iterator[Any]], Iterator[tuple[int | None, Any]]]
 """Gives each item with the number of the child that it is for."""
@@ -58,7 +56,8 @@ class Hub(Builtin[T_co]):
         if key not in plans:
             plan = plan_of(self.main_datapipe, context).computed()
             context.book.steps.append(self.label)
-            plans[key] = plan if context.plain else plan._replace(node=_Shared(self, plan.node, plan.opaque))
+            tee = Shared(self.label, self.buffer_size, plan.node, plan.opaque)
+            plans[key] = plan if context.plain else plan._replace(node=tee)
         shared: Plan = plans[key]
         return shared._replace(immutable_items=False)
 
@@ -66,13 +65,6 @@ class Hub(Builtin[T_co]):
         """A child's plan. Under a loader that yields every item, and the child must pick its own."""
         plan = plan_of(self, context)
         return plan._replace(node=_Outlet(self, child, router, plan.node)) if context.plain else plan
-
-
-def _overflow(label: str, limit: int) -> BufferError:
-    return BufferError(
-        f"{label} holds over {limit} items for a child that is not being read: "
-        "read the children together, or raise buffer_size"
-    )
 
 
 class Child(Builtin[T_co]):
@@ -170,85 +162,5 @@ class _Outlet(Node):
         current = _passes.get(hub)
         if current is None or not current.admits(self.child):
             items = (self.router or iter)(iter(self.upstream.open(run, None)))
-            current = _passes[hub] = _PlainPass(items, hub.children, limit, partial(_overflow, label, limit))
+            current = _passes[hub] = _PlainPass(items, hub.children, limit, partial(overflow_error, label, limit))
         return ItemCursor(current.join(self.child, self.router is not None), lambda: f"an item of {label}")
-
-
-@dataclass(frozen=True, eq=False)
-class _Shared(Node):
-    """Under a loader, the readers share one cursor. Each one's position is [items read, the upstream's].
-
-    The buffer is only a cache, since the upstream is repeatable: a reader that lags too far opens its own cursor.
-    """
-
-    hub: Hub[Any]
-    upstream: Node
-    opaque: bool
-    """A user's pipe cannot be read twice at once."""
-
-    def open(self, run: Run, state: State) -> Cursor:
-        reader, key = _Reader(*(state or (0, None))), (self, run.laps, run.seed())
-        tee: _Tee | None = run.shared.get(key)
-        if tee is None or tee.cursor is not None:
-            tee = run.shared[key] = _Tee(self, run, key)
-        tee.readers.append(reader)
-        return BlockCursor(self._blocks(run, tee, reader), state)
-
-    def _blocks(self, run: Run, tee: "_Tee", reader: "_Reader") -> Iterator[Block]:
-        try:
-            while reader in tee.readers and (block := tee.next_for(reader)):
-                yield reader.counted(block)
-            if reader not in tee.readers:
-                yield from map(reader.counted, self.upstream.open(run, reader.mark()).blocks())
-        finally:
-            tee.readers = [other for other in tee.readers if other is not reader]
-
-
-class _Reader:
-    def __init__(self, count: int, position: State) -> None:
-        self.count = count
-        self.mark: Callable[[], State] = lambda: position
-
-    def counted(self, block: Block) -> Block:
-        first, self.count = self.count, self.count + len(block)
-        self.mark = partial(block.after, len(block) - 1)
-        return Block(block.items, block.origins, partial(_after, first, block.after))
-
-
-def _after(first: int, after: After, index: int) -> State:
-    return [first + index + 1, after(index)]
-
-
-class _Tee:
-    def __init__(self, node: _Shared, run: Run, key: Any) -> None:
-        self._node, self._run, self._key = node, run, key
-        self.readers: list[_Reader] = []
-        self.cursor: Cursor | None = None
-        self._blocks: deque[tuple[int, Block]] = deque()
-        self._count = 0
-
-    def next_for(self, reader: _Reader) -> Block | None:
-        if self.cursor is None:
-            self._run.shared.pop(self._key, None)
-            earliest = min(self.readers, key=lambda each: each.count)
-            self.cursor, self._count = self._node.upstream.open(self._run, earliest.mark()), earliest.count
-        while self._count <= reader.count:
-            if not (block := self.cursor.take(self.cursor.at_hand())):
-                return None
-            self._blocks.append((self._count, block))
-            self._count += len(block)
-            self._trim()
-        first, block = next(entry for entry in reversed(self._blocks) if entry[0] <= reader.count)
-        return block.cut(reader.count - first, len(block))
-
-    def _trim(self) -> None:
-        hub, blocks = self._node.hub, self._blocks
-        while len(blocks) > 1:
-            stop = blocks[1][0]
-            if lagging := [reader for reader in self.readers if reader.count < stop]:
-                if len(blocks) <= _BLOCKS_OF_SLACK or blocks[-_BLOCKS_OF_SLACK][0] - stop <= hub.buffer_size:
-                    return
-                if self._node.opaque:
-                    raise _overflow(hub.label, hub.buffer_size)
-                self.readers = [reader for reader in self.readers if reader not in lagging]
-            blocks.popleft()
