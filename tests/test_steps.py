@@ -91,6 +91,11 @@ def test_naming_leaves_a_users_pipe_where_it_is():
     assert sum(1 for _ in batches) == 49_999
 
 
+@pytest.mark.parametrize("data", [dict.fromkeys("abc"), dict.fromkeys("abc").keys()], ids=["dict", "view"])
+def test_a_source_that_has_no_attributes_is_named(data):
+    assert fl.Loader(data).samples_at(1) == [f"item 1 of {type(data).__name__} ('b')"]
+
+
 def test_steps_that_cannot_be_known_are_refused():
     loader = fl.Loader(fl.source(range(6)).batch(2))
     with pytest.raises(IndexError, match="has 3 steps"):

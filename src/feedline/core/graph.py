@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import copy, deepcopy
 from enum import IntEnum
 from typing import Any, TypeAlias, TypeVar
@@ -75,6 +76,10 @@ def copy_graph(pipe: Pipe, substitute: Callable[[Any], Any] = lambda pipe: None)
         if id(original) not in copies:
             if (given := substitute(original)) is not None:
                 copies[id(original)] = given
+            elif not hasattr(original, "__dict__"):  # A source such as a dict, or a view of one, which has no inputs.
+                copies[id(original)] = original
+                with suppress(TypeError):
+                    copies[id(original)] = copy(original)
             else:
                 twin = copies[id(original)] = copy(original)
                 if not type(original).__module__.startswith("feedline."):
