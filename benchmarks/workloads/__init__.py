@@ -3,6 +3,7 @@
 from benchmarks.workloads import (
     awkward,
     chain,
+    dataloader2,
     datasets,
     images,
     remote,
@@ -14,8 +15,5 @@ from benchmarks.workloads import (
     tfrecord,
 )
 
-WORKLOADS = {
-    workload.name: workload
-    for module in (chain, tensors, datasets, shards, images, resume, awkward, remote, tables, text, tfrecord)
-    for workload in module.ALL
-}
+_MODULES = chain, tensors, datasets, dataloader2, shards, images, resume, awkward, remote, tables, text, tfrecord
+WORKLOADS = {workload.name: workload for module in _MODULES for workload in module.ALL}

@@ -68,10 +68,10 @@ def stack_fields(samples):
     }
 
 
-def small_and_large(name):
+def small_and_large(name, target=2):
     return [
-        Workload(name.format("small"), 2, Small, partial(ids, "tokens", (32,))),
-        Workload(name.format("large"), 2, Large, partial(ids, "image", (3, 224, 224))),
+        Workload(name.format("small"), target, Small, partial(ids, "tokens", (32,))),
+        Workload(name.format("large"), target, Large, partial(ids, "image", (3, 224, 224))),
     ]
 
 
