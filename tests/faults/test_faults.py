@@ -84,6 +84,7 @@ def stuck_trainer(front, sticks, workers=2):
 
     def train():
         os.setpgid(0, 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
         os.dup2(stderr, 2)
         sys.stderr = os.fdopen(2, "w", closefd=False)
         flat(front(range(8), stick, size=1, workers=workers))
