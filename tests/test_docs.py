@@ -1,12 +1,12 @@
 """The manual's examples and the demo run."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import encoded, picture, write_shards
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -16,10 +16,16 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_shards(tmp_path / "data", [5] * 4, lambda n: {"jpg": encoded(picture(seed=n)), "cls": b"%d" % n})
+    runpy.run_path(str(ROOT / "examples" / "sample_data.py"), run_name="__main__")
     names = {"__name__": "example"}
     for example in EXAMPLE.findall(page.read_text()):
         exec(compile(example, page.name, "exec"), names)
+
+
+def test_the_readme_links_to_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text())) == {
+        page.name for page in ROOT.glob("docs/*.md")
+    }
 
 
 def test_the_demo_learns_and_resumes():
