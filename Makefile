@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint generate bench bench-operators
+.PHONY: demo install test lint docs generate bench bench-operators
 
 demo: .venv/.ready
 	$(BIN)/python examples/demo.py
@@ -11,11 +11,15 @@ install: .venv/.ready .venv-torchdata/.ready .venv-torchtext/.ready
 test: install lint
 	$(BIN)/pytest -q
 
-lint: .venv/.ready
+lint: .venv/.ready docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A broken link or anchor is an error. Ruff, on the PATH, lays out the signatures.
+docs: .venv/.ready
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 # After changing an operator's signature or docstring.
 generate: .venv/.ready
