@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import re
 import resource
 import signal
 import struct
@@ -342,3 +343,20 @@ def test_after_a_batch_it_still_keeps_and_skips_single_samples():
     pipe = fl.source(range(-4, 5)).map((1).__truediv__).map(stamped).shuffle().batch(3).cache()
     first, second = (list(chain(*fl.Loader(pipe, seed=seed, workers=0, on_error="skip"))) for seed in (0, 1))
     assert (len(first), sorted(first)) == (8, sorted(second))
+
+
+def test_a_function_may_use_compiled_patterns(tmp_path):
+    def cleaned(pattern, layout):
+        pattern, layout = re.compile(pattern), struct.Struct(layout)
+        pipe = fl.source(["abc"]).map(lambda text: stamped((pattern.sub("", text), layout.size)))
+        return next(iter(pipe.cache(tmp_path)))
+
+    assert cleaned("a", "q") == cleaned("a", "q")
+    assert [cleaned(*pair)[0] for pair in ("aq", "bq", "bi")] == [("bc", 8), ("ac", 8), ("ac", 4)]
+
+
+def test_arrays_that_differ_only_in_their_attributes_are_told_apart(tmp_path):
+    masked = [np.ma.array([1, 2], mask=mask) for mask in ([0, 1], [1, 0])]
+    assert list(fl.source(masked).map(lambda array: int(array.sum())).cache(tmp_path)) == [1, 2]
+    boxes = [tv_tensors.BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(side, side)) for side in (4, 8)]
+    assert list(fl.source(boxes).map(lambda box: box.canvas_size[0]).cache(tmp_path)) == [4, 8]

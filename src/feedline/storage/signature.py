@@ -1,5 +1,6 @@
 """A digest of all that decides a function's results: its code, the values it can reach, and the files they name."""
 
+import copyreg
 import dis
 import hashlib
 import importlib
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from mmap import mmap
+from struct import Struct
 from types import BuiltinFunctionType, CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -109,10 +111,14 @@ class Signature:
             self._add(os.fspath(value.filename), str(value.dtype), value.shape, value.strides, value.offset)
         elif isinstance(value, np.ndarray):
             self._array(value)
+            self._attributes(value)
         elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
             flat = value.detach().as_subclass(torch.Tensor).cpu().resolve_conj().contiguous()
             data = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy().data
             self._buffer(f"{kind.__name__} {value.dtype} {value.shape}", data)
+            self._attributes(value)
+        elif kind is Struct:
+            self._add(kind, value.format)
         elif isinstance(value, os.PathLike):
             self._add(os.fspath(value))
         elif isinstance(value, _GENERATORS):
@@ -126,6 +132,11 @@ class Signature:
             self._add(array.tolist())
         else:
             self._buffer(f"{array.dtype.descr} {array.shape}", np.ascontiguousarray(array).reshape(-1).view("u1").data)
+
+    def _attributes(self, array: Any) -> None:
+        """What a subclass adds to the numbers, such as a mask or a box's format."""
+        if not isinstance(array, np.memmap) and getattr(array, "__dict__", None):
+            self._add(vars(array))
 
     def _code(self, value: Any) -> None:
         if isinstance(value, FunctionType):
@@ -199,7 +210,8 @@ class Signature:
             self._add(name if kind.__module__ == "_io" and isinstance(name := getattr(value, "name", 0), str) else None)
             return
         try:
-            reduced = value.__reduce_ex__(4)
+            reduce = copyreg.dispatch_table.get(kind)  # How regular expressions pickle, for one.
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:
             if not isinstance(value, Mapping) and not getattr(value, "__dict__", None):
                 raise Unknowable(
