@@ -1,6 +1,6 @@
 """collate() against torch's default_collate."""
 
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, UserDict, namedtuple
 
 import numpy as np
 import pytest
@@ -71,6 +71,7 @@ def test_one_gather_equals_indexing_and_stacking(data):
     assert run(batches.collate()) == run(batches.collate(lambda batch: default_collate(batch)))
 
 
-def test_a_key_that_the_first_sample_lacks_is_not_dropped():
+@pytest.mark.parametrize("kind", [dict, OrderedDict, UserDict])
+def test_a_key_that_the_first_sample_lacks_is_not_dropped(kind):
     with pytest.raises(KeyError, match="mask"):
-        list(fl.source([{"x": 1}, {"x": 2, "mask": 3}]).batch(2).collate())
+        list(fl.source([kind(x=1), kind(x=2, mask=3)]).batch(2).collate())

@@ -1,6 +1,6 @@
 """torch's `default_collate`, faster for the usual types, and stacking into reusable memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     >>> default_collate([{"x": 1, "name": "a"}, {"x": 2, "name": "b"}])
     {'x': tensor([1, 2]), 'name': ['a', 'b']}
     """
-    return _FAST_PATHS.get(type(batch[0]), _like_torch)(batch)
+    return _FAST_PATHS.get(type(batch[0]), _others)(batch)
 
 
 def _like_torch(batch: Any) -> Any:
@@ -27,9 +27,20 @@ def _like_torch(batch: Any) -> Any:
     return torch.utils.data.default_collate(batch)
 
 
-def _dicts(batch: Sequence[dict[Any, Any]]) -> Any:
-    if max(map(len, batch)) > len(batch[0]):  # torch would drop them, or raise if the samples came in another order.
+def _others(batch: Sequence[Any]) -> Any:
+    if isinstance(batch[0], Mapping):
+        _refuse_extra_keys(batch)
+    return _like_torch(batch)
+
+
+def _refuse_extra_keys(batch: Sequence[Mapping[Any, Any]]) -> None:
+    """torch would drop the keys that the first sample lacks, or raise if the samples came in another order."""
+    if max(map(len, batch)) > len(batch[0]):
         raise KeyError(next(key for sample in batch for key in sample if key not in batch[0]))
+
+
+def _dicts(batch: Sequence[dict[Any, Any]]) -> Any:
+    _refuse_extra_keys(batch)
     return {key: default_collate([sample[key] for sample in batch]) for key in batch[0]}
 
 
