@@ -6,6 +6,7 @@ import threading
 from collections import Counter, OrderedDict, namedtuple
 from itertools import count, islice
 
+import numpy as np
 import pytest
 import torch
 from datapipe_cases import Jitter, numbers
@@ -292,3 +293,11 @@ def test_map_style_pipes_under_loaders():
         pipe.batch(4)[2]
     with pytest.raises(TypeError):
         pipe.concat([1])
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_a_batch_sampler_may_give_arrays_of_indices(kind):
+    letters = SequenceWrapper(list("abc"))
+    for pipe in (letters, letters.concat(letters), letters.zip(letters), letters.batch(1), letters.map(str.upper)):
+        batches = DataLoader(pipe, batch_sampler=[kind([2, 0]), kind([2, 0, 1])], collate_fn=list)
+        assert list(batches) == [[pipe[2], pipe[0]], [pipe[2], pipe[0], pipe[1]]]

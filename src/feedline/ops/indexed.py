@@ -33,6 +33,9 @@ class _Lookup(MapDataPipe[T_co]):
     def _inputs(self) -> Sequence[Any]:
         return [self.datapipe]
 
+    def _are_all(self, indices: Sequence[Any]) -> bool:
+        return type(indices) is range and indices == range(len(self))
+
     def __getitems__(self, indices: Sequence[Any]) -> list[T_co]:
         return list(_looked_up(self, indices))
 
@@ -88,7 +91,7 @@ class SequenceWrapper(_Lookup[T_co]):
         return self.sequence[index]  # type: ignore[no-any-return]
 
     def _many(self, indices: Sequence[Any]) -> Iterator[T_co]:
-        if type(self.sequence) in (list, tuple, range) and indices == range(len(self)):
+        if type(self.sequence) in (list, tuple, range) and self._are_all(indices):
             return iter(self.sequence)  # type: ignore[no-any-return]
         return map(self.sequence.__getitem__, indices)
 
@@ -157,7 +160,7 @@ class Batcher(_Lookup[DataChunk[T]]):
         return self.wrapper_class(batch)  # type: ignore[no-any-return]
 
     def _many(self, indices: Sequence[Any]) -> Iterator[DataChunk[T]]:
-        if not self._counted() or indices != range(len(self)):
+        if not self._counted() or not self._are_all(indices):
             return super()._many(indices)
         items, size = iter(self.datapipe), self.batch_size
         return (self.wrapper_class(list(islice(items, size))) for _ in indices)
@@ -191,7 +194,7 @@ class Concater(_Lookup[T_co]):
         raise IndexError(f"Index {index} is out of range for {len(self)} items")
 
     def _many(self, indices: Sequence[Any]) -> Iterator[T_co]:
-        if indices != range(len(self)):
+        if not self._are_all(indices):
             return super()._many(indices)
         return chain.from_iterable(_looked_up(pipe, range(len(pipe))) for pipe in self.datapipes)
 
@@ -220,7 +223,7 @@ class Zipper(_Lookup[tuple[Any, ...]]):
         return tuple([pipe[index] for pipe in self.datapipes])
 
     def _many(self, indices: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-        if indices != range(len(self)):
+        if not self._are_all(indices):
             return super()._many(indices)
         return zip(*(_looked_up(pipe, indices) for pipe in self.datapipes), strict=True)
 
