@@ -272,3 +272,11 @@ def test_added_handlers_come_first():
     pipe = IterableWrapper([("a.txt", io.BytesIO(b"x")), ("a.cls", io.BytesIO(b"1"))]).routed_decode()
     pipe.add_handler(lambda extension, data: "mine" if extension == "txt" else None)
     assert list(pipe) == [("a.txt", "mine"), ("a.cls", 1)]
+
+
+def test_long_csv_fields_leave_the_programs_own_limit_alone(tmp_path):
+    limit, row = csv.field_size_limit(), {"name": "ann", "note": "x" * 200_000}
+    (tmp_path / "a").write_text(f"name\tnote\nann\t{row['note']}\n")
+    assert list(opened(tmp_path / "a").parse_csv_as_dict(dialect="excel-tab")) == [row]
+    assert list(fl.files(tmp_path / "a").read_csv()) == [row]
+    assert csv.field_size_limit() == limit

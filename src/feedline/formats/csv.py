@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
 from typing import Any
 
@@ -16,6 +17,16 @@ _OTHER_SEPARATORS = re.compile("[;\t|]")
 _LIST_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _EXCEL_HINT = re.compile(r"sep=(.)(?:\r\n?|\n)")
 _TITLE_ADVICE = "; if a title comes before the header, pass skip_lines="
+
+
+def _own_parser() -> Any:
+    """A second instance of `csv`'s parser. Each has one limit on fields, 128 KiB at first, and the user's must stay."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(parser := module_from_spec(spec))
+    return parser
+
+
+_parser = _own_parser()
 
 
 class CSVError(DataError, csv.Error):
@@ -36,16 +47,15 @@ class Rows:
 
     def __init__(self, name: str, lines: Iterator[str], skipped: Callable[[], int], options: Mapping[str, Any]) -> None:
         self._name, self._skipped, self.ended = name, skipped, False
-        if csv.field_size_limit() < LONGEST_LINE:  # The module has one limit for the process, by default 128 KiB.
-            csv.field_size_limit(LONGEST_LINE)
+        _parser.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         head = list(islice(lines, _SAMPLE_LINES))
         if "delimiter" not in options and "dialect" not in options:
             if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
                 head[0] = "\n"
             separator = hint[1] if head and hint else self._separator(head)
             options = {"delimiter": separator, "skipinitialspace": _spaced(head, separator), **options}
-        self._reader = csv.reader(chain(head, lines, self._note_end()), **options)
-        self.dialect = self._reader.dialect
+        self.dialect = csv.reader((), **options).dialect  # Only `csv` knows the dialects' names.
+        self._reader = _parser.reader(chain(head, lines, self._note_end()), self.dialect)
 
     def _note_end(self) -> Iterator[str]:
         self.ended = True
@@ -71,16 +81,16 @@ class Rows:
                     raise csv.Error("a quote is never closed")
                 if (len(row) > 1 and (row[0] or any(row))) or (len(row) == 1 and (row[0].strip(" \t") or not row[0])):
                     yield row
-        except csv.Error as error:
+        except (csv.Error, _parser.Error) as error:
             if "field limit" in str(error):
-                raise self.error(f"a field is over the limit of {csv.field_size_limit():,} characters") from error
+                raise self.error(f"a field is over the limit of {_parser.field_size_limit():,} characters") from error
             problem = "a quote is never closed" if self.ended else error
             option = "quotechar=None" if self.dialect.strict else "quoting=csv.QUOTE_NONE"
             raise self.error(f"{problem}; if quotes are plain text, pass {option}") from error
 
     @property
     def lines_read(self) -> int:
-        return self._reader.line_num
+        return int(self._reader.line_num)
 
     def error(self, problem: str) -> CSVError:
         return CSVError(f"{self._name}, line {self.lines_read + self._skipped()}: {problem}")
