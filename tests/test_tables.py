@@ -294,3 +294,15 @@ def test_the_stream_parsers_need_no_extra(tmp_path):
     ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert ended.stdout == "{'a': '1'} a 1\n"
     assert "feedline[tables]" in ended.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_only_brackets_outside_strings_count_as_depth(encoding):
+    def decoded(value):
+        return next(iter(fl.source([{"json": json.dumps(value, ensure_ascii=False).encode(encoding)}]).decode()))
+
+    deepest = json.loads("[" * 199 + "]" * 199)
+    value = ["\\", '"' + "[" * 300, "\u5b5b\u2200" * 300, deepest]
+    assert decoded(value) == {"json": value}
+    with pytest.raises(fl.DataError, match="200 deep"):
+        decoded([value])

@@ -16,10 +16,7 @@ from feedline.core.block import Array
 from feedline.core.errors import require
 from feedline.formats import limits
 from feedline.formats.image import encode_image
-
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DEPTH_CHANGES = np.zeros(256, np.int8)
-_DEPTH_CHANGES[list(b"[{]}")] = 1, 1, -1, -1
+from feedline.formats.json import load_json
 
 _IMAGES = {
     **dict.fromkeys(["jpg", "jpeg"], "JPEG"),
@@ -40,17 +37,6 @@ _SOUNDS = {
 
 def load_text(data: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-
-
-def load_json(data: bytes) -> Any:
-    """Python's own limit on depth moves with its version and with the depth of the caller."""
-    if len(data) > limits.DEEPEST_JSON and data.count(b"[") + data.count(b"{") > limits.DEEPEST_JSON:
-        utf8 = data.decode(json.detect_encoding(data), "replace").encode() if b"\0" in data[:4] else data
-        marks = np.frombuffer(utf8.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
-        outside_strings = marks[~np.logical_xor.accumulate(marks == ord('"'))]
-        if _DEPTH_CHANGES[outside_strings].cumsum().max(initial=0) > limits.DEEPEST_JSON:
-            raise ValueError(f"it is nested deeper than the limit of {limits.DEEPEST_JSON} levels")
-    return json.loads(data)
 
 
 def load_array(data: bytes) -> Array:

@@ -11,7 +11,8 @@ import torch
 
 from feedline.core.pipe import functional_datapipe
 from feedline.formats.image import open_image
-from feedline.formats.values import load_json, load_text
+from feedline.formats.json import load_json
+from feedline.formats.values import load_text
 from feedline.plan.builtin import Each
 from feedline.plan.describe import label_of
 from feedline.plan.stage import Stage

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from feedline.collate.tables import collate_rows
 from feedline.core.errors import require
-from feedline.core.pipe import T, T_co, addition
+from feedline.core.pipe import T_co, addition
 from feedline.formats.cells import Spelling
-from feedline.formats.json import open_jsonl
+from feedline.formats.jsonl import open_jsonl
 from feedline.formats.lines import open_text
 from feedline.formats.parquet import ParquetFile
 from feedline.formats.typed_csv import CSVOptions
+from feedline.ops.columns import itself
 from feedline.ops.pieces import Opener, Parse, Pieces, cuts_of
 from feedline.ops.splits import lanes_for
 from feedline.ops.streamed import Streamed
@@ -41,13 +42,9 @@ class _PieceReader(Operator[T_co]):
         streamed = Streamed(plan.context.book, self.label, cuts_of)
         node = Pieces(plan.node, job, lanes_for(size_of(self.datapipe)), open_file=self.open_file, streamed=streamed)
         # Reading a Table's rows is what makes dicts of them, so this stage is only here to offer its gather.
-        rows = Stage(self.label, _itself, random=False, light=True, bulk=_itself, gather=collate_rows)
+        rows = Stage(self.label, itself, random=False, light=True, bulk=itself, gather=collate_rows)
         stages = (rows,) if self._gives_rows else ()
         return plan._replace(node=node, stages=stages, batch_size=None, immutable_items=not self._gives_rows)
-
-
-def _itself(value: T) -> T:
-    return value
 
 
 def _several(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:
