@@ -9,11 +9,7 @@ from feedline.core.pipe import DataChunk
 from feedline.ops.batching import Batcher
 from feedline.ops.collating import Collator
 from feedline.ops.decoding import Decoder, ImageDecoder
-from feedline.ops.length import Cycler, Header, LengthSetter
-from feedline.ops.sharding import ShardingFilter
-from feedline.ops.shuffling import Shuffler
-
-_BLIND = (Shuffler, Header, Cycler, LengthSetter, ShardingFilter)
+from feedline.plan.builtin import Operator, transparent
 
 
 def handed_over(pipe: Any, expected: type = Collator) -> tuple[Any, list[Callable[[Any], Any]]]:
@@ -26,7 +22,7 @@ def handed_over(pipe: Any, expected: type = Collator) -> tuple[Any, list[Callabl
         expected = Batcher
     elif kind is expected is Batcher and pipe.wrapper_class in (DataChunk, list):
         expected = ImageDecoder
-    elif kind not in _BLIND and not (expected is ImageDecoder and kind in (ImageDecoder, Decoder)):
+    elif not _is_blind(pipe) and not (expected is ImageDecoder and kind in (ImageDecoder, Decoder)):
         return pipe, []
     pipe = copy(pipe)
     pipe.datapipe, finishes = handed_over(pipe.datapipe, expected)
@@ -34,3 +30,8 @@ def handed_over(pipe: Any, expected: type = Collator) -> tuple[Any, list[Callabl
         pipe._leaves_bytes = True
         finishes.append(pipe._normalize_batch)
     return pipe, finishes
+
+
+def _is_blind(pipe: Any) -> bool:
+    """Whether it only chooses and orders the items of one input, without looking at them."""
+    return isinstance(pipe, Operator) and transparent(pipe) and getattr(pipe, "_blind", False)

@@ -25,6 +25,8 @@ class Header(Operator[T_co]):
     [0, 1, 2]
     """
 
+    _blind = True
+
     def __init__(self, source_datapipe: Iterable[T_co], limit: int | None = 10) -> None:
         super().__init__(source_datapipe)
         if limit is not None and limit < 0:
@@ -75,7 +77,7 @@ class Cycler(Operator[T_co]):
     ['a', 'b', 'a', 'b']
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, source_datapipe: Iterable[T_co], count: int | None = None) -> None:
         super().__init__(source_datapipe)
@@ -176,7 +178,7 @@ class LengthSetter(Operator[T_co]):
     8
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, source_datapipe: Iterable[T_co], length: int) -> None:
         super().__init__(source_datapipe)

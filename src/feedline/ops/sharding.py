@@ -26,6 +26,8 @@ class ShardingFilter(Seeded, Operator[T_co]):
     [1, 3, 5]
     """
 
+    _blind = True
+
     @property
     def _local(self) -> bool:  # type: ignore[override]
         return self.num_of_instances == 1
@@ -86,7 +88,7 @@ class ShardingRoundRobinDispatcher(Operator[T_co]):
     [0, 1, 2]
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, source_datapipe: Iterable[T_co], sharding_group_filter: int | None = None) -> None:
         super().__init__(source_datapipe)

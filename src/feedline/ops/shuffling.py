@@ -35,7 +35,7 @@ class Shuffler(Shuffles, Operator[T_co]):
     [0, 1, 2, 3, 4]
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, datapipe: Iterable[T_co], *, buffer_size: int | None = None, unbatch_level: int = 0) -> None:
         super().__init__(unbatched(datapipe, unbatch_level))
