@@ -4,7 +4,7 @@ import codecs
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from itertools import chain, compress, islice
 from operator import length_hint
 from typing import Any
@@ -17,7 +17,7 @@ from feedline.storage.streams import file_of
 def lines_of(name: str, stream: Any, skip: int, encoding: str | None, errors: str) -> Iterator[Iterator[Any]]:
     """Its lines with their endings and no byte order mark; text if the stream is, or if there is an `encoding`."""
     counter = iter(range(sys.maxsize, 0, -1))
-    with closing(stream) if hasattr(stream, "close") else closing(io.BytesIO()):
+    with closing(stream) if hasattr(stream, "close") else nullcontext():
         try:
             lines = compress(_decoded(file_of(stream), encoding, errors), counter)
             first = [

@@ -16,8 +16,8 @@ from feedline.plan.planner import Plan
 from feedline.storage.process import in_background
 from feedline.storage.remote import HEAD_START, Keeping, RemoteFile, spool
 from feedline.storage.store import Store
-from feedline.storage.stores import described, folder_of, store_of
-from feedline.storage.urls import Url, is_http, is_url
+from feedline.storage.stores import described, store_of
+from feedline.storage.urls import Url, folder_of, is_http, is_url
 
 _MOST_FILES, _MOST_BYTES = 256, 32 << 20
 

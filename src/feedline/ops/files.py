@@ -18,7 +18,7 @@ from feedline.plan.stage import Stage, Yields
 from feedline.storage.atomic import save
 from feedline.storage.cache import HASHES
 from feedline.storage.listing import Paths, Pattern, list_folder
-from feedline.storage.streams import StreamWrapper, can_seek, file_of, local_path, open_path, spooled
+from feedline.storage.streams import StreamWrapper, can_seek, file_of, local_path, open_path, read_all, spooled
 
 Pair = tuple[str, StreamWrapper]
 
@@ -149,10 +149,7 @@ class StreamReader(Reader[tuple[str, Any]]):
 
 def _read_whole(pair: tuple[str, Any]) -> tuple[str, Any]:
     name, stream = pair
-    try:
-        return name, stream.read()
-    finally:
-        stream.close()
+    return name, read_all(stream)
 
 
 def _read_chunks(size: int, pair: tuple[str, Any]) -> Iterator[tuple[str, Any]]:

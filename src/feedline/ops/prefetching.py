@@ -3,13 +3,12 @@
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
+from feedline.core.nested import map_having
 from feedline.core.pipe import T_co, functional_datapipe
 from feedline.core.seeds import in_task
 from feedline.plan.builtin import plan_of, size_of
@@ -128,21 +127,9 @@ class Prefetcher(Resumable[T_co]):
 
 
 def pin_memory_fn(data: Any, device: Any = None) -> Any:
-    """Pin whatever has a `pin_memory` method, through mappings and sequences, keeping their types."""
-    if hasattr(data, "pin_memory"):
-        return data.pin_memory() if device is None else data.pin_memory(device)
-    if isinstance(data, Mapping):
-        pinned: Any = {key: pin_memory_fn(value, device) for key, value in data.items()}
-        if isinstance(data, dict):
-            (data := copy(data)).update(pinned)
-            return data
-    elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        pinned = [pin_memory_fn(value, device) for value in data]
-    else:
-        return data
-    with suppress(TypeError):  # Such as a range, which cannot be made from its items.
-        return getattr(data, "_make", type(data))(pinned)
-    return pinned
+    """Pin whatever has a `pin_memory` method, through mappings, sequences and dataclasses, keeping their types."""
+    arguments = () if device is None else (device,)
+    return map_having("pin_memory", lambda part: part.pin_memory(*arguments), data)
 
 
 class _Pinned(Resumable[Any]):

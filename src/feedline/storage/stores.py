@@ -13,7 +13,7 @@ from feedline.storage.filesystems import S3, Fsspec, is_s3
 from feedline.storage.http import Http
 from feedline.storage.process import in_background
 from feedline.storage.store import Download, Store
-from feedline.storage.urls import Url, is_http, unchained
+from feedline.storage.urls import Url, folder_of, is_http, unchained
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MOST_PROBES = 32
@@ -29,11 +29,6 @@ def described(url: Url, attempts: int | None = None) -> Url:
     if download.reply.size is not None:
         list(download)  # So that the connection can be used again.
     return Url.of(url, size=download.reply.size, version=download.reply.version, filename=download.reply.name)
-
-
-def folder_of(url: str) -> str:
-    head, chained = unchained(url)
-    return head[: head.rfind("/") + 1] + chained
 
 
 class Finder:

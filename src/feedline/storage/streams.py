@@ -1,7 +1,6 @@
 """The streams of `(name, stream)` pairs. Ours hold no descriptor until they are read, and can go to another process."""
 
 import io
-import locale
 import os
 import pickle
 import shutil
@@ -202,10 +201,7 @@ class OpenPath(partial[Any]):
         """Its contents and its size, without the layers of a stream, which cost more than a small file's bytes."""
         path, mode, encoding = self.args
         data = read_whole(path)
-        if "b" in mode:
-            return data, len(data)
-        text = data.decode(encoding or locale.getpreferredencoding(False))
-        return io.IncrementalNewlineDecoder(None, True).decode(text, True), len(data)
+        return data if "b" in mode else io.TextIOWrapper(io.BytesIO(data), encoding).read(), len(data)
 
 
 class OpenUrl(partial[Any]):

@@ -35,6 +35,11 @@ def unchained(url: str) -> tuple[str, str]:
     return (url[: chain.start()], url[chain.start() :]) if chain else (url, "")
 
 
+def folder_of(url: str) -> str:
+    head, chained = unchained(url)
+    return head[: head.rfind("/") + 1] + chained
+
+
 def identity(url: str) -> str:
     """The URL without its password and signature, which change while its object does not. Only for digests.
 
