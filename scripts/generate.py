@@ -14,8 +14,8 @@ import feedline as fl
 ROOT = Path(__file__).parent.parent
 STUB, CATALOGUE = ROOT / "src/feedline/core/chained.pyi", ROOT / "docs/catalogue.md"
 JOBS = {
-    "Starting a pipeline": ["sources", "wrapping"],
-    "Files": ["files"],
+    "Starting a pipeline": ["sources", "image_folder", "wrapping"],
+    "Files": ["files", "saving", "checksums"],
     "Remote storage": ["online", "filesystems", "remote"],
     "Archives": ["archives"],
     "Reading and parsing": ["reading", "tables", "parsing", "frames"],
@@ -27,14 +27,14 @@ JOBS = {
     "Length": ["length"],
     "Batching": ["batching", "grouping", "collating"],
     "Shuffling": ["shuffling"],
-    "Combining": ["combining"],
+    "Combining": ["combining", "joining"],
     "Language models and speech": ["mixing", "packing"],
     "Splitting": ["splitting", "random_split", "hash_split"],
     "Sharding": ["sharding", "syncing"],
-    "Caching": ["keeping", "caching"],
+    "Caching": ["keeping", "remembering", "caching"],
     "Working ahead": ["prefetching"],
     "Inspecting": ["outline", "drawing"],
-    "Map-style pipes": ["indexed"],
+    "Map-style pipes": ["indexed", "converting"],
 }
 
 

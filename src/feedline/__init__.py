@@ -6,8 +6,9 @@ from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, functional_
 from feedline.core.seeds import rng
 from feedline.loader import Loader
 from feedline.ops.drawing import to_graph
+from feedline.ops.image_folder import image_folder
 from feedline.ops.mixing import mix
-from feedline.ops.sources import files, image_folder, source
+from feedline.ops.sources import files, source
 from feedline.plan.scan import Place
 from feedline.plan.shapes import Resumable
 from feedline.run.stalls import StallWarning

@@ -21,16 +21,17 @@ from feedline.ops.bulk import BatchAsyncMapper as _bulk_BatchAsyncMapper
 from feedline.ops.bulk import BatchMapper as _bulk_BatchMapper
 from feedline.ops.bulk import ThreadPoolMapper as _bulk_ThreadPoolMapper
 from feedline.ops.caching import EndOnDiskCacheHolder as _caching_EndOnDiskCacheHolder
-from feedline.ops.caching import InMemoryCacheHolder as _caching_InMemoryCacheHolder
 from feedline.ops.caching import OnDiskCacheHolder as _caching_OnDiskCacheHolder
+from feedline.ops.checksums import HashChecker as _checksums_HashChecker
 from feedline.ops.collating import Collator as _collating_Collator
 from feedline.ops.combining import Concater as _combining_Concater
-from feedline.ops.combining import IterKeyZipper as _combining_IterKeyZipper
-from feedline.ops.combining import MapKeyZipper as _combining_MapKeyZipper
 from feedline.ops.combining import Multiplexer as _combining_Multiplexer
 from feedline.ops.combining import MultiplexerLongest as _combining_MultiplexerLongest
 from feedline.ops.combining import Zipper as _combining_Zipper
 from feedline.ops.combining import ZipperLongest as _combining_ZipperLongest
+from feedline.ops.converting import IterToMapConverter as _converting_IterToMapConverter
+from feedline.ops.converting import MapToIterConverter as _converting_MapToIterConverter
+from feedline.ops.converting import Shuffler as _converting_Shuffler
 from feedline.ops.decoding import Decoder as _decoding_Decoder
 from feedline.ops.decoding import ImageDecoder as _decoding_ImageDecoder
 from feedline.ops.fields import Dropper as _fields_Dropper
@@ -41,8 +42,6 @@ from feedline.ops.fields import Rows2Columnar as _fields_Rows2Columnar
 from feedline.ops.fields import Slicer as _fields_Slicer
 from feedline.ops.files import FileLister as _files_FileLister
 from feedline.ops.files import FileOpener as _files_FileOpener
-from feedline.ops.files import HashChecker as _files_HashChecker
-from feedline.ops.files import Saver as _files_Saver
 from feedline.ops.files import ShardExpander as _files_ShardExpander
 from feedline.ops.files import StreamReader as _files_StreamReader
 from feedline.ops.filesystems import FSSpecFileLister as _filesystems_FSSpecFileLister
@@ -62,11 +61,10 @@ from feedline.ops.hash_split import Key
 from feedline.ops.indexed import Batcher as _indexed_Batcher
 from feedline.ops.indexed import Concater as _indexed_Concater
 from feedline.ops.indexed import InMemoryCacheHolder as _indexed_InMemoryCacheHolder
-from feedline.ops.indexed import IterToMapConverter as _indexed_IterToMapConverter
 from feedline.ops.indexed import Mapper as _indexed_Mapper
-from feedline.ops.indexed import MapToIterConverter as _indexed_MapToIterConverter
-from feedline.ops.indexed import Shuffler as _indexed_Shuffler
 from feedline.ops.indexed import Zipper as _indexed_Zipper
+from feedline.ops.joining import IterKeyZipper as _joining_IterKeyZipper
+from feedline.ops.joining import MapKeyZipper as _joining_MapKeyZipper
 from feedline.ops.keeping import Cache as _keeping_Cache
 from feedline.ops.length import Cycler as _length_Cycler
 from feedline.ops.length import Header as _length_Header
@@ -91,11 +89,13 @@ from feedline.ops.prefetching import Prefetcher as _prefetching_Prefetcher
 from feedline.ops.reading import WebDatasetReader as _reading_WebDatasetReader
 from feedline.ops.records import TFRecordLoader as _records_TFRecordLoader
 from feedline.ops.records import TFRecordReader as _records_TFRecordReader
+from feedline.ops.remembering import InMemoryCacheHolder as _remembering_InMemoryCacheHolder
 from feedline.ops.remote import AISFileLister as _remote_AISFileLister
 from feedline.ops.remote import AISFileLoader as _remote_AISFileLoader
 from feedline.ops.remote import Masks
 from feedline.ops.remote import S3FileLister as _remote_S3FileLister
 from feedline.ops.remote import S3FileLoader as _remote_S3FileLoader
+from feedline.ops.saving import Saver as _saving_Saver
 from feedline.ops.sharding import ShardingFilter as _sharding_ShardingFilter
 from feedline.ops.sharding import ShardingRoundRobinDispatcher as _sharding_ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler as _shuffling_InBatchShuffler
@@ -168,7 +168,7 @@ class IterMethods(Generic[T_co]):
         hash_dict: Mapping[str, str],
         hash_type: str = "sha256",
         rewind: bool = True,
-    ) -> _files_HashChecker:
+    ) -> _checksums_HashChecker:
         """Pass each `(name, stream or data)` on if its "sha256" or "md5" is `hash_dict[name]`; else a RuntimeError."""
 
     def collate(
@@ -308,7 +308,7 @@ class IterMethods(Generic[T_co]):
     def in_batch_shuffle(self: Iterable[Iterable[_T]]) -> _shuffling_InBatchShuffler[_T]:
         """Shuffle the items inside each batch."""
 
-    def in_memory_cache(self: Iterable[_V], size: float | None = None) -> _caching_InMemoryCacheHolder[_V]:
+    def in_memory_cache(self: Iterable[_V], size: float | None = None) -> _remembering_InMemoryCacheHolder[_V]:
         """After one whole pass, give the same objects again without reading the source."""
 
     def lines_to_paragraphs(
@@ -644,7 +644,7 @@ class IterMethods(Generic[T_co]):
 
     def save_to_disk(
         self: Iterable[builtins.tuple[Any, Any]], mode: str = "w", filepath_fn: Callable[[Any], Pattern] | None = None
-    ) -> _files_Saver:
+    ) -> _saving_Saver:
         """Write each `(name, data)` to `filepath_fn(name)`, or to `name`, and yield the path. `mode` is "w" or "wb"."""
 
     def set_length(self: Iterable[_V], length: int) -> _length_LengthSetter[_V]:
@@ -695,7 +695,7 @@ class IterMethods(Generic[T_co]):
 
     def to_map_datapipe(
         self: IterDataPipe[Any], key_value_fn: Callable[[Any], Any] | None = None
-    ) -> _indexed_IterToMapConverter:
+    ) -> _converting_IterToMapConverter:
         """Load every `(key, value)`, or `key_value_fn(item)`, at the first lookup. A miss is an IndexError."""
     @overload
     def unbatch(self: Iterable[Iterable[_T]]) -> _batching_UnBatcher[_T]:
@@ -736,7 +736,7 @@ class IterMethods(Generic[T_co]):
         keep_key: bool = False,
         buffer_size: int | None = 10000,
         merge_fn: Callable[[Any, Any], Any] | None = None,
-    ) -> _combining_IterKeyZipper:
+    ) -> _joining_IterKeyZipper:
         """`(item, match)`, or `merge_fn` of them, the match being the item of `ref_datapipe` with the same key."""
 
     def zip_with_map(
@@ -745,7 +745,7 @@ class IterMethods(Generic[T_co]):
         key_fn: Callable[[Any], Any],
         merge_fn: Callable[[Any, Any], Any] | None = None,
         keep_key: bool = False,
-    ) -> _combining_MapKeyZipper:
+    ) -> _joining_MapKeyZipper:
         """As `zip_with_iter`, by looking each key up in a MapDataPipe. A miss is a KeyError."""
 
 class MapMethods(Generic[T_co]):
@@ -766,12 +766,12 @@ class MapMethods(Generic[T_co]):
     def map(self: MapDataPipe[_T], fn: Callable[[_T], _V] = ...) -> _indexed_Mapper[_V]:
         """Apply `fn` at each lookup."""
 
-    def shuffle(self: MapDataPipe[_V], *, indices: Iterable[Any] | None = None) -> _indexed_Shuffler[_V]:
+    def shuffle(self: MapDataPipe[_V], *, indices: Iterable[Any] | None = None) -> _converting_Shuffler[_V]:
         """An IterDataPipe over a full permutation of `indices`, by default all, that is new in each epoch."""
 
     def to_iter_datapipe(
         self: MapDataPipe[_V], indices: Iterable[Any] | None = None
-    ) -> _indexed_MapToIterConverter[_V]:
+    ) -> _converting_MapToIterConverter[_V]:
         """The items at `indices`, by default all."""
 
     def unzip(

@@ -20,7 +20,7 @@ from feedline.dataloader2.reading_service import (
     keeps_position,
 )
 from feedline.loader import Loader
-from feedline.ops.indexed import MapToIterConverter
+from feedline.ops.converting import MapToIterConverter
 from feedline.ops.sources import source
 from feedline.ops.syncing import FullSync
 from feedline.run.skips import Skipped

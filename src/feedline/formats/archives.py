@@ -27,17 +27,8 @@ from feedline.formats.tar import (
 )
 from feedline.formats.tar_entries import NO_CONTENTS, entries, is_link, link_targets
 from feedline.storage.files import File, file_at
-from feedline.storage.streams import (
-    InMemory,
-    Reopenable,
-    StreamWrapper,
-    can_seek,
-    detached,
-    file_of,
-    local_path,
-    part_of,
-    spooled,
-)
+from feedline.storage.opening import local_path, part_of
+from feedline.storage.streams import InMemory, Reopenable, StreamWrapper, can_seek, detached, file_of, spooled
 
 Pairs = Iterator[tuple[str, StreamWrapper]]
 

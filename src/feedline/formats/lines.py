@@ -15,7 +15,8 @@ from feedline.formats.compression import decompressed, sniff_compression
 from feedline.formats.limits import LONGEST_LINE
 from feedline.formats.text import check_start, undecodable
 from feedline.storage.files import File
-from feedline.storage.streams import file_of, part_of
+from feedline.storage.opening import part_of
+from feedline.storage.streams import file_of
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SLACK, _LARGE_READ = 1 << 12, 1 << 20

@@ -16,7 +16,8 @@ from feedline.formats.arrow import chosen_columns, numbers_of, strings_of
 from feedline.formats.compression import damaged, decompressed, sniff_compression
 from feedline.formats.lines import Cut
 from feedline.storage.files import File
-from feedline.storage.streams import file_of, part_of, spooled
+from feedline.storage.opening import part_of
+from feedline.storage.streams import file_of, spooled
 
 _READ_AT_ONCE, _COLUMN_BUFFER = 16 << 20, 1 << 20
 """A smaller row group is fetched in a few large reads; a larger one through a buffer for each column."""

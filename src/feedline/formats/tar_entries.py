@@ -10,7 +10,8 @@ from feedline.formats import limits
 from feedline.formats.compression import damaged
 from feedline.formats.forward import Extent, Forward
 from feedline.storage.files import File
-from feedline.storage.streams import StreamWrapper, part_of, spooled
+from feedline.storage.opening import part_of
+from feedline.storage.streams import StreamWrapper, spooled
 
 LONGEST_METADATA = 1 << 20
 NO_CONTENTS = b"3456gVD"

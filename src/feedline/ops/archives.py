@@ -16,7 +16,8 @@ from feedline.ops.files import Pair, Reader
 from feedline.plan.builtin import Each
 from feedline.plan.describe import label_of
 from feedline.plan.stage import Stage
-from feedline.storage.streams import check_pair, layered
+from feedline.storage.opening import check_pair
+from feedline.storage.streams import layered
 
 
 def _members(read: Callable[..., Pairs], operator: str, item: Any) -> Pairs:

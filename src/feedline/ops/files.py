@@ -1,9 +1,8 @@
-"""Listing, opening, checking and saving local files."""
+"""Naming files, and opening them as `(name, stream)` pairs."""
 
-import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,10 +14,10 @@ from feedline.plan.context import Context
 from feedline.plan.describe import label_of
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
-from feedline.storage.atomic import save
-from feedline.storage.cache import HASHES
-from feedline.storage.listing import Paths, Pattern, list_folder
-from feedline.storage.streams import StreamWrapper, can_seek, file_of, local_path, open_path, read_all, spooled
+from feedline.storage.listing import Pattern, list_folder
+from feedline.storage.opening import open_path
+from feedline.storage.paths import Paths
+from feedline.storage.streams import StreamWrapper, file_of, read_all
 
 Pair = tuple[str, StreamWrapper]
 
@@ -163,41 +162,6 @@ def _read_chunks(size: int, pair: tuple[str, Any]) -> Iterator[tuple[str, Any]]:
         stream.close()
 
 
-@functional_datapipe("save_to_disk")
-class Saver(Each[str]):
-    """Write each `(name, data)` to `filepath_fn(name)`, or to `name`, and yield the path. `mode` is "w" or "wb".
-
-    Folders are made. A file appears whole or not at all, and replaces any that was there.
-
-    >>> list(fl.source([("out/a.txt", "text")]).save_to_disk())
-    ['out/a.txt']
-    """
-
-    def __init__(
-        self,
-        source_datapipe: Iterable[tuple[Any, Any]],
-        mode: str = "w",
-        filepath_fn: Callable[[Any], Pattern] | None = None,
-    ) -> None:
-        super().__init__(source_datapipe)
-        self.mode, self.filepath_fn = writing_mode(mode), filepath_fn
-
-    def _stage(self) -> Stage:
-        return Stage(label_of("save_to_disk", self.filepath_fn), partial(_save, self.mode, self.filepath_fn))
-
-
-def writing_mode(mode: str) -> str:
-    if not set(mode) <= set("wbt+"):
-        raise ValueError(f"mode must be 'w' or 'wb', not {mode!r}: a file is always written whole")
-    return "wb" if "b" in mode else "w"
-
-
-def _save(mode: str, path_of: Callable[[Any], Pattern] | None, pair: tuple[Any, Any]) -> Any:
-    path = path_of(pair[0]) if path_of else pair[0]
-    save(os.fspath(path), pair[1], mode)
-    return path
-
-
 @functional_datapipe("shard_expand")
 class ShardExpander(Reader[str]):
     """Expand each `{08..10}` of each string, both ends included, keeping zero padding.
@@ -226,62 +190,3 @@ def _expanded(pattern: str) -> Iterable[str]:
     template = f"{first.replace('%', '%%')}%0{len(low)}d"
     heads, tails = map(template.__mod__, range(int(low), int(high) + 1)), list(_expanded(rest))
     return (head + tail for head in heads for tail in tails)
-
-
-@functional_datapipe("check_hash")
-class HashChecker(Each[tuple[str, Any]]):
-    """Pass each `(name, stream or data)` on if its "sha256" or "md5" is `hash_dict[name]`; else a RuntimeError.
-
-    Text is hashed as UTF-8. With `rewind`, a stream can be read again afterwards.
-
-    >>> list(fl.source([("a", b"")]).check_hash({"a": "d41d8cd98f00b204e9800998ecf8427e"}, "md5"))
-    [('a', b'')]
-    """
-
-    _data_attributes = ("hash_dict",)
-
-    def __init__(
-        self,
-        source_datapipe: Iterable[tuple[str, Any]],
-        hash_dict: Mapping[str, str],
-        hash_type: str = "sha256",
-        rewind: bool = True,
-    ) -> None:
-        super().__init__(source_datapipe)
-        self.hash_dict, self.hash_type, self.rewind = hash_dict, checked_hash_type(hash_type), rewind
-
-    def _stage(self) -> Stage:
-        fn = partial(_checked, self.hash_dict, getattr(hashlib, self.hash_type), self.rewind)
-        return Stage(label_of("check_hash", self.hash_type), fn, random=False)
-
-
-def checked_hash_type(hash_type: str) -> str:
-    if hash_type not in HASHES:
-        raise ValueError(f"hash_type must be 'sha256' or 'md5', not {hash_type!r}")
-    return hash_type
-
-
-def _checked(hashes: Mapping[str, str], new_hasher: Callable[[], Any], rewind: bool, pair: Any) -> tuple[str, Any]:
-    name, data = pair
-    if name not in hashes:
-        raise RuntimeError(f"hash_dict has no hash for {name}")
-    hasher = new_hasher()
-    if not hasattr(data, "read"):
-        hasher.update(data.encode() if isinstance(data, str) else data)
-    elif path := local_path(data):
-        with open(path, "rb", buffering=0) as file:
-            _feed(hasher, file)
-    else:
-        if rewind and not can_seek(data):
-            data = StreamWrapper(spooled(data))
-        _feed(hasher, data)
-        if rewind:
-            data.seek(0)
-    if hasher.hexdigest() != hashes[name].lower():
-        raise RuntimeError(f"The {hasher.name} of {name} is {hasher.hexdigest()}, and hash_dict has {hashes[name]}")
-    return name, data
-
-
-def _feed(hasher: Any, file: Any) -> None:
-    while chunk := file.read(1 << 18):
-        hasher.update(chunk.encode() if isinstance(chunk, str) else chunk)

@@ -20,8 +20,9 @@ from feedline.plan.stage import Stage
 from feedline.storage.atomic import save
 from feedline.storage.filesystems import S3, Fsspec, filesystem, is_s3
 from feedline.storage.listing import Pattern, list_folder
+from feedline.storage.opening import open_path
 from feedline.storage.store import Store
-from feedline.storage.streams import Reopenable, StreamWrapper, open_path, read_all
+from feedline.storage.streams import Reopenable, StreamWrapper, read_all
 from feedline.storage.urls import is_url, unchained
 
 

@@ -1,26 +1,19 @@
-"""Map-style pipes, and the conversions between the two kinds."""
+"""Map-style pipes."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from copy import deepcopy as deep_copy
-from itertools import chain, count, islice, takewhile
+from itertools import chain, count, islice
 from operator import itemgetter
 from typing import Any
 
-from feedline.core.pipe import DataChunk, IterDataPipe, MapDataPipe, T, T_co, functional_datapipe, method_of
-from feedline.core.torch_pipes import TorchIterPipe, TorchMapPipe
-from feedline.ops import shuffling
+from feedline.core.pipe import DataChunk, MapDataPipe, T, T_co, functional_datapipe
+from feedline.core.torch_pipes import TorchMapPipe
 from feedline.ops.columns import check_arity, itself
-from feedline.ops.sources import indexed_plan
 from feedline.ops.splitting import kept_columns
-from feedline.plan.builtin import Builtin, Seeded
-from feedline.plan.context import Context
-from feedline.plan.planner import Plan
-from feedline.plan.stage import Stage
 
 
-class _Lookup(MapDataPipe[T_co]):
+class Lookup(MapDataPipe[T_co]):
     """A built-in map-style pipe. Many lookups go through the whole chain together, in C where they can."""
 
     def _many(self, indices: Sequence[Any]) -> Iterator[T_co]:
@@ -28,7 +21,7 @@ class _Lookup(MapDataPipe[T_co]):
 
     def _counted(self) -> bool:
         """Whether its keys are known to be `range(len(self))`."""
-        return all(_is_ours(pipe) and pipe._counted() for pipe in self._inputs())
+        return all(is_ours(pipe) and pipe._counted() for pipe in self._inputs())
 
     def _inputs(self) -> Sequence[Any]:
         return [self.datapipe]
@@ -40,7 +33,7 @@ class _Lookup(MapDataPipe[T_co]):
         return list(_looked_up(self, indices))
 
     def __iter__(self) -> Iterator[T_co]:
-        if _is_ours(self) and self._counted():
+        if is_ours(self) and self._counted():
             return self._many(range(len(self)))
         return self._until_the_end()
 
@@ -49,12 +42,13 @@ class _Lookup(MapDataPipe[T_co]):
             yield from map(self.__getitem__, count())
 
 
-def _is_ours(pipe: Any) -> bool:
-    return isinstance(pipe, _Lookup) and type(pipe).__getitem__.__module__ == __name__
+def is_ours(pipe: Any) -> bool:
+    """Not a subclass with its own `__getitem__`, which the shortcuts would pass over."""
+    return isinstance(pipe, Lookup) and type(pipe).__getitem__.__module__.startswith("feedline.")
 
 
 def _looked_up(pipe: Any, indices: Sequence[Any]) -> Iterator[Any]:
-    found: Iterator[Any] = pipe._many(indices) if _is_ours(pipe) else map(pipe.__getitem__, indices)
+    found: Iterator[Any] = pipe._many(indices) if is_ours(pipe) else map(pipe.__getitem__, indices)
     return found
 
 
@@ -72,7 +66,7 @@ def _from_the_start(index: int, length: int) -> int:
     return index % length
 
 
-class SequenceWrapper(_Lookup[T_co]):
+class SequenceWrapper(Lookup[T_co]):
     """A map-style pipe over a sequence or a dict, which is deep-copied once unless `deepcopy` is False.
 
     >>> from feedline.datapipes.map import SequenceWrapper
@@ -103,7 +97,7 @@ class SequenceWrapper(_Lookup[T_co]):
 
 
 @functional_datapipe("map")
-class Mapper(_Lookup[T_co]):
+class Mapper(Lookup[T_co]):
     """Apply `fn` at each lookup.
 
     >>> from feedline.datapipes.map import SequenceWrapper
@@ -128,7 +122,7 @@ class Mapper(_Lookup[T_co]):
 
 
 @functional_datapipe("batch")
-class Batcher(_Lookup[DataChunk[T]]):
+class Batcher(Lookup[DataChunk[T]]):
     """Index i gives batch i.
 
     >>> from feedline.datapipes.map import SequenceWrapper
@@ -171,7 +165,7 @@ class Batcher(_Lookup[DataChunk[T]]):
 
 
 @functional_datapipe("concat")
-class Concater(_Lookup[T_co]):
+class Concater(Lookup[T_co]):
     """One pipe's items after another's.
 
     >>> from feedline.datapipes.map import SequenceWrapper
@@ -203,7 +197,7 @@ class Concater(_Lookup[T_co]):
 
 
 @functional_datapipe("zip")
-class Zipper(_Lookup[tuple[Any, ...]]):
+class Zipper(Lookup[tuple[Any, ...]]):
     """Index i gives the tuple of each pipe's item i.
 
     >>> from feedline.datapipes.map import SequenceWrapper
@@ -251,7 +245,7 @@ class UnZipper(MapDataPipe[Any]):
 
 
 @functional_datapipe("in_memory_cache")
-class InMemoryCacheHolder(_Lookup[T_co]):
+class InMemoryCacheHolder(Lookup[T_co]):
     """Remember each lookup, without limit."""
 
     _data_attributes = ("cache",)
@@ -271,97 +265,3 @@ class InMemoryCacheHolder(_Lookup[T_co]):
 
     def __len__(self) -> int:
         return len(self.datapipe)
-
-
-@method_of(IterDataPipe, "to_map_datapipe")
-class IterToMapConverter(_Lookup[Any]):
-    """Load every `(key, value)`, or `key_value_fn(item)`, at the first lookup. A miss is an IndexError.
-
-    A key that comes twice is a ValueError.
-
-    >>> fl.source([("a", 1)]).to_map_datapipe()["a"]
-    1
-    """
-
-    _data_attributes = ("_map",)
-
-    def __init__(self, datapipe: IterDataPipe[Any], key_value_fn: Callable[[Any], Any] | None = None) -> None:
-        if not isinstance(datapipe, TorchIterPipe):
-            raise TypeError(f"to_map_datapipe takes an IterDataPipe, not {type(datapipe).__name__}")
-        check_arity(key_value_fn or itself, None)
-        self.datapipe: Any = datapipe
-        self.key_value_fn = key_value_fn
-        self._map: dict[Any, Any] | None = None
-
-    def _loaded(self) -> dict[Any, Any]:
-        if self._map is None:
-            pairs = list(map(self.key_value_fn, self.datapipe) if self.key_value_fn else iter(self.datapipe))
-            if len(loaded := dict(pairs)) < len(pairs):
-                key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-                raise ValueError(f"to_map_datapipe met the key {key!r} more than once, so a value would be lost")
-            self._map = loaded
-        return self._map
-
-    def __getitem__(self, index: Any) -> Any:
-        try:
-            return (self._map or self._loaded())[index]
-        except KeyError:
-            if self._map is None:
-                raise
-            raise IndexError(f"There is no key {index!r}") from None
-
-    def _counted(self) -> bool:
-        return False
-
-    def _until_the_end(self) -> Iterator[Any]:
-        loaded = self._loaded()
-        return (
-            map(loaded.__getitem__, takewhile(loaded.__contains__, count()))
-            if _is_ours(self)
-            else super()._until_the_end()
-        )
-
-    def __len__(self) -> int:
-        with suppress(TypeError, NotImplementedError):
-            if self._map is None:
-                return len(self.datapipe)
-        return len(self._loaded())
-
-
-@method_of(MapDataPipe, "to_iter_datapipe")
-class MapToIterConverter(Seeded, Builtin[T_co]):
-    """The items at `indices`, by default all.
-
-    >>> from feedline.datapipes.map import SequenceWrapper
-    >>> list(SequenceWrapper("abc").to_iter_datapipe([2, 0]))
-    ['c', 'a']
-    """
-
-    _data_attributes = ("indices",)
-
-    def __init__(self, datapipe: MapDataPipe[T_co], indices: Iterable[Any] | None = None) -> None:
-        if not isinstance(datapipe, TorchMapPipe):
-            raise TypeError(f"to_iter_datapipe takes a MapDataPipe, not {type(datapipe).__name__}")
-        self.datapipe: Any = datapipe
-        self.indices = None if indices is None else list(indices)
-
-    def _plan(self, context: Context) -> Plan:
-        context.book.seeded.append(self)
-        plan = indexed_plan(range(len(self.datapipe)) if self.indices is None else self.indices, context)
-        return plan.then(Stage(f"source({type(self.datapipe).__name__})", self.datapipe.__getitem__))
-
-    def _size(self) -> float | None:
-        return len(self.datapipe if self.indices is None else self.indices)
-
-
-@method_of(MapDataPipe, "shuffle")
-class Shuffler(shuffling.Shuffler[T_co]):
-    """An IterDataPipe over a full permutation of `indices`, by default all, that is new in each epoch.
-
-    >>> from feedline.datapipes.map import SequenceWrapper
-    >>> sorted(SequenceWrapper("abc").shuffle())
-    ['a', 'b', 'c']
-    """
-
-    def __init__(self, datapipe: MapDataPipe[T_co], *, indices: Iterable[Any] | None = None) -> None:
-        super().__init__(MapToIterConverter(datapipe, indices))

@@ -14,9 +14,9 @@ from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage, Yields
 from feedline.storage.drive import GoogleDrive, is_google_drive
 from feedline.storage.http import Http
+from feedline.storage.opening import open_path
 from feedline.storage.remote import RemoteFile
 from feedline.storage.store import Store
-from feedline.storage.streams import open_path
 from feedline.storage.urls import Url
 
 

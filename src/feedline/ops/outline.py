@@ -24,7 +24,7 @@ from feedline.plan.opaque import Opaque, is_stateful
 from feedline.plan.scan import Scan
 from feedline.plan.shard import EveryNth
 from feedline.plan.stage import Yields
-from feedline.storage.listing import Paths
+from feedline.storage.paths import Paths
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from feedline.formats import example, tfrecord
 from feedline.formats.example import TFRecordExample, TFRecordExampleSpec
 from feedline.formats.forward import unpacked
 from feedline.ops.files import Reader
-from feedline.ops.reading import _Read, in_splits
+from feedline.ops.ranges import RangeRead, in_ranges
 from feedline.ops.unpacking import Unpacking
 from feedline.plan.builtin import Operator, size_of
 from feedline.plan.context import Context
@@ -23,7 +23,8 @@ from feedline.plan.fusion import inside_batches
 from feedline.plan.planner import Plan
 from feedline.plan.skipping import Hole, Salvaged
 from feedline.plan.stage import Stage
-from feedline.storage.streams import check_pair, file_of
+from feedline.storage.opening import check_pair
+from feedline.storage.streams import file_of
 
 _FEWEST_POOLED = 4
 
@@ -51,9 +52,9 @@ class TFRecordReader(Operator[TFRecordExample]):
         return label_of("read_tfrecord", self.spec)
 
     def _extend(self, plan: Plan) -> Plan:
-        job = _Read(self._describe(), tfrecord.read_records)
+        job = RangeRead(self._describe(), tfrecord.read_records)
         unpacking = Unpacking(plan.context.book, job.label, tfrecord.compression_of_records, tfrecord.stream_records)
-        return in_splits(plan, size_of(self.datapipe), job, unpacking, _parsing(job.label, self.spec))
+        return in_ranges(plan, size_of(self.datapipe), job, unpacking, _parsing(job.label, self.spec))
 
 
 @functional_datapipe("load_from_tfrecord")

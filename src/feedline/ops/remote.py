@@ -17,9 +17,9 @@ from feedline.plan.stage import Stage
 from feedline.storage.aistore import AiStore
 from feedline.storage.filesystems import S3
 from feedline.storage.listing import Pattern, matcher
+from feedline.storage.opening import open_path
 from feedline.storage.remote import RemoteFile
 from feedline.storage.store import Store
-from feedline.storage.streams import open_path
 from feedline.storage.urls import Url, unchained
 
 Masks = str | Sequence[str]

@@ -1,7 +1,6 @@
 """Where pipelines start."""
 
 import os
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -25,13 +24,13 @@ from feedline.plan.describe import SCALARS, digest, spread
 from feedline.plan.node import Node, Run, Shuffling
 from feedline.plan.planner import Plan
 from feedline.plan.stage import Stage
-from feedline.storage.listing import Paths, Pattern, find_files, reraise
+from feedline.storage.listing import Pattern, find_files
+from feedline.storage.paths import Paths
 from feedline.storage.urls import is_url
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 10, 1 << 15
 _HELD_IN_THE_DRIVER = (list, tuple, range, str, Paths)
 """Their items are sent to workers as needed: reading Python objects in a forked worker would copy every page."""
-_IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +90,12 @@ def _copied(items: Any, memo: dict[int, Any]) -> list[Any]:
     return deepcopy(list(items), memo)
 
 
+class FileSamples:
+    """A built-in dataset with a file for each sample, by which errors and checkpoints know it."""
+
+    paths: Paths
+
+
 class Source(Seeded, Builtin[T_co]):
     """Its `set_seed` only lets torch's DataLoader give every worker and rank the same seed."""
 
@@ -117,7 +122,7 @@ def is_indexable(data: Any) -> bool:
 def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
     """With `copies`, whatever is done to the items leaves `data` as it was."""
     name, held = type(data).__name__, type(data) in _HELD_IN_THE_DRIVER
-    namer = data.paths.__getitem__ if isinstance(data, _ImageFolder) else partial("sample {1} of {0}".format, name)
+    namer = data.paths.__getitem__ if isinstance(data, FileSamples) else partial("sample {1} of {0}".format, name)
     context.book.steps.append("source")
     context.book.sources.append(partial(_fingerprint, data))
     stages = () if held else (_fetch(data), Stage("copy", deepcopy, random=False))[: 1 + copies]
@@ -131,7 +136,7 @@ def indexed_plan(data: Any, context: Context, copies: bool = False) -> Plan:
 def _fetch(data: Any) -> Stage:
     gather = gather_for(data)
     bulk = partial(_get_many, data) if callable(getattr(data, "__getitems__", None)) else None
-    users_code = gather is None and not isinstance(data, _ImageFolder)
+    users_code = gather is None and not isinstance(data, FileSamples)
     return Stage(f"source({type(data).__name__})", data.__getitem__, random=users_code, bulk=bulk, gather=gather)
 
 
@@ -143,7 +148,7 @@ def _get_many(data: Any, indices: list[int]) -> list[Any]:
 
 
 def _fingerprint(data: Any, reads_files: bool) -> str:
-    if isinstance(data, _ImageFolder):
+    if isinstance(data, FileSamples):
         data = data.paths
     elif reads_files and type(data) in (list, tuple) and data and all(map(_is_file, data)):
         data = Paths(data)
@@ -193,51 +198,3 @@ def files(pattern: Pattern | Iterable[Pattern], **options: Any) -> IterDataPipe[
     `headers`, and otherwise the filesystem's, such as `anon` or `endpoint_url`.
     """
     return Source(find_files(pattern, options))
-
-
-class _ImageFolder:
-    def __init__(self, root: str) -> None:
-        self.classes = sorted(entry.name for entry in os.scandir(root) if entry.is_dir())
-        if not self.classes:
-            raise FileNotFoundError(f"{root} has no class folders")
-        paths: list[str] = []
-        ends = []
-        for name in self.classes:
-            folder = os.path.join(root, name)
-            found = [
-                os.path.join(parent, file)
-                for parent, _, names in sorted(os.walk(folder, onerror=reraise, followlinks=True))
-                for file in sorted(names)
-                if file.lower().endswith(_IMAGE_EXTENSIONS) and not file.startswith("._")
-            ]
-            if not found:
-                raise FileNotFoundError(f"The class folder {folder} has no {', '.join(_IMAGE_EXTENSIONS)} file")
-            paths += found
-            ends.append(len(paths))
-        self.paths, self._ends = Paths(paths), ends
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def origin_of(self, index: int) -> tuple[str, int]:
-        """All that decides a sample, for a cache."""
-        return self.paths[index], bisect_right(self._ends, index)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        path = self.paths[index]
-        with open(path, "rb", buffering=0) as file:
-            return {"image": file.read(), "label": bisect_right(self._ends, index), "path": path}
-
-
-class ImageFolder(Source[dict[str, Any]]):
-    @property
-    def classes(self) -> list[str]:
-        return list(self.data.classes)
-
-
-def image_folder(root: Pattern) -> ImageFolder:
-    """`{"image": bytes, "label": int, "path": str}` for each image under `root/<class>/`.
-
-    Classes are numbered, and images ordered, as torchvision's `ImageFolder` does; `.classes` lists their names.
-    """
-    return ImageFolder(_ImageFolder(os.path.expanduser(root)))

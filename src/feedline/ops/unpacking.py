@@ -15,7 +15,7 @@ from feedline.ops.streamed import Streamed
 from feedline.plan.context import Book
 from feedline.plan.node import Run
 from feedline.storage.files import File
-from feedline.storage.streams import part_of
+from feedline.storage.opening import part_of
 
 _LONGEST_READ = 16 << 20
 
@@ -44,7 +44,7 @@ class Lane:
         self._starts: list[int] = []
 
     def read(self, offset: int, until: int) -> tuple[list[Any], int | None]:
-        """As a `ReadSplit`, from where the last read stopped. These samples are all in memory, so it may stop early."""
+        """As a `ReadRange`, from where the last read stopped. These samples are all in memory, so it may stop early."""
         until = min(until, offset + _LONGEST_READ)
         while (not self._starts or self._starts[-1] < until) and (piece := next(self._pieces, None)):
             self._samples += piece[0]

@@ -16,7 +16,6 @@ from filelock import FileLock, Timeout
 from feedline.storage.atomic import beside, save
 
 MANIFEST_VERSION = 1
-HASHES = ("sha256", "md5")
 
 
 @dataclass(frozen=True)

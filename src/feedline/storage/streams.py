@@ -1,7 +1,6 @@
 """The streams of `(name, stream)` pairs. Ours hold no descriptor until they are read, and can go to another process."""
 
 import io
-import os
 import pickle
 import shutil
 import weakref
@@ -10,11 +9,6 @@ from contextlib import suppress
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
-
-from feedline.storage.files import File
-from feedline.storage.local import open_unchanging, read_whole
-from feedline.storage.remote import RemoteFile
-from feedline.storage.urls import Url, is_url
 
 _LARGEST_IN_MEMORY = 16 << 20
 
@@ -122,7 +116,10 @@ def reduced_file(file: Any) -> Any:
 
 
 class Reopenable(StreamWrapper):
-    """Opens at first use, and lets go again once it has been read to its end."""
+    """Opens at first use, and lets go again once it has been read to its end.
+
+    An opener with a `whole()`, which gives the contents and the position after them, is not opened for a full read.
+    """
 
     __slots__ = ("_position", "opener")
 
@@ -148,7 +145,7 @@ class Reopenable(StreamWrapper):
         return self._file
 
     def read(self, size: int | None = -1) -> Any:
-        if size == -1 and type(self.opener) is OpenPath and self.untouched:
+        if size == -1 and self.untouched and hasattr(self.opener, "whole"):
             data, self._position = self.opener.whole()
             return data
         file = self._opened()
@@ -194,79 +191,6 @@ class InMemory(Reopenable):
         return InMemory, (self._data, self._position if self._file is None or self.closed else self._file.tell())
 
 
-class OpenPath(partial[Any]):
-    """The opener of a whole local file."""
-
-    def whole(self) -> tuple[Any, int]:
-        """Its contents and its size, without the layers of a stream, which cost more than a small file's bytes."""
-        path, mode, encoding = self.args
-        data = read_whole(path)
-        return data if "b" in mode else io.TextIOWrapper(io.BytesIO(data), encoding).read(), len(data)
-
-
-class OpenUrl(partial[Any]):
-    """The opener of a whole remote object."""
-
-    def __repr__(self) -> str:
-        return repr(Url.of(self.args[0]).hidden())
-
-
-def _open_url(url: str, mode: str, encoding: str | None) -> Any:
-    file = RemoteFile.at(url)
-    binary = _open_part(file, 0, file.size) if file.whole is None else io.BytesIO(file.whole)
-    return binary if "b" in mode else io.TextIOWrapper(binary, encoding)
-
-
-def open_path(path: str, mode: str = "rb", encoding: str | None = None) -> StreamWrapper:
-    if is_url(path):
-        return Reopenable(OpenUrl(_open_url, path, mode, encoding))
-    if not os.path.isfile(path):  # It is missing, which this reports, or is a pipe, which can be opened only once.
-        return StreamWrapper(open(path, mode, encoding=encoding))
-    return Reopenable(OpenPath(open_unchanging, path, mode, encoding))
-
-
-def local_path(stream: Any) -> str | None:
-    """The file, if this is all of one in binary, and nothing has been read."""
-    whole = isinstance(stream, Reopenable) and stream.untouched and isinstance(stream.opener, OpenPath)
-    return stream.opener.args[0] if whole and "b" in stream.opener.args[1] else None
-
-
-class _Part(io.RawIOBase):
-    def __init__(self, file: File, offset: int, size: int) -> None:
-        self._source, self._offset, self._size, self._at = file, offset, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        with self._source.opened() as opened:
-            count = opened.read_into(self._offset + self._at, memoryview(buffer)[: max(0, self._size - self._at)])
-        self._at += count
-        return count
-
-    def readall(self) -> bytes:
-        with self._source.opened() as opened:
-            data = opened.read(self._offset + self._at, max(0, self._size - self._at))
-        self._at += len(data)
-        return data
-
-
-def _open_part(file: File, offset: int, size: int) -> io.BufferedReader:
-    return io.BufferedReader(_Part(file, offset, size), min(size + 1, 1 << 18))
-
-
-def part_of(file: File, offset: int, size: int) -> StreamWrapper:
-    """A range of a local file. It holds no descriptor between reads."""
-    return Reopenable(partial(_open_part, file, offset, size))
-
-
 def spooled(file: Any) -> Any:
     """A seekable copy of the rest of `file`, on disk if it is large."""
     if isinstance(file.read(0), str):
@@ -309,22 +233,6 @@ def _decoded(decode: Callable[[Any], Any], opener: Callable[[], Any]) -> Any:
 def _holding(outer: Any, inner: Any) -> Any:
     weakref.finalize(outer, inner.close).atexit = False
     return outer
-
-
-def check_pair(item: Any, operator: str) -> tuple[str, Any]:
-    """The name and the binary stream."""
-    if not isinstance(item, tuple) or len(item) != 2 or not isinstance(item[0], str):
-        raise TypeError(f"{operator} needs (name, binary stream) pairs, not {type(item).__name__}")
-    name, stream = item
-    if not hasattr(stream, "read") or _is_text(stream):
-        raise TypeError(f"{operator} needs binary streams, as from open_files('b'); that of {name} is not one")
-    return name, stream
-
-
-def _is_text(stream: Any) -> bool:
-    if isinstance(stream, Reopenable) and stream.untouched:
-        return isinstance(stream.opener, OpenPath | OpenUrl) and "b" not in stream.opener.args[1]
-    return isinstance(file_of(stream), io.TextIOBase)
 
 
 def read_all(stream: Any) -> Any:

@@ -15,7 +15,7 @@ from feedline.ops.drawing import pipe_label
 from feedline.ops.sources import Source
 from feedline.plan.builtin import size_of
 from feedline.plan.stage import Yields
-from feedline.storage.listing import Paths
+from feedline.storage.paths import Paths
 from feedline.tools.clumping import clumping
 from feedline.tools.findings import Finding, Report, finding
 from feedline.tools.profiling import Progress, quietly

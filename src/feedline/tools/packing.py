@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedline.ops.sources import _IMAGE_EXTENSIONS, files, image_folder
+from feedline.ops.image_folder import IMAGE_EXTENSIONS, image_folder
+from feedline.ops.sources import files
 from feedline.ops.wrapping import IterableWrapper
 from feedline.tools.profiling import Progress, quietly
 from feedline.tools.targets import TargetError
@@ -68,7 +69,7 @@ def pack(
 
 def has_classes(root: Path) -> bool:
     """Whether all that is in its subfolders is images, and no image is outside them."""
-    return all(path.lower().endswith(_IMAGE_EXTENSIONS) == (Path(path).parent != root) for path in files(root)) and any(
+    return all(path.lower().endswith(IMAGE_EXTENSIONS) == (Path(path).parent != root) for path in files(root)) and any(
         entry.is_dir() and not entry.name.startswith(".") for entry in root.iterdir()
     )
 

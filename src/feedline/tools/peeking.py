@@ -17,7 +17,8 @@ import torch
 from feedline.core.credentials import redacted
 from feedline.core.display import in_bytes, printable
 from feedline.core.pipe import DataChunk
-from feedline.ops.sources import files, image_folder
+from feedline.ops.image_folder import image_folder
+from feedline.ops.sources import files
 from feedline.tools.contents import fields
 from feedline.tools.packing import has_classes
 from feedline.tools.sheets import contact_sheet

@@ -13,20 +13,13 @@ from feedline.ops.archives import (
 )
 from feedline.ops.batching import Batcher, UnBatcher
 from feedline.ops.bulk import BatchAsyncMapper, BatchMapper, ThreadPoolMapper
-from feedline.ops.caching import EndOnDiskCacheHolder, InMemoryCacheHolder, OnDiskCacheHolder
+from feedline.ops.caching import EndOnDiskCacheHolder, OnDiskCacheHolder
+from feedline.ops.checksums import HashChecker
 from feedline.ops.collating import Collator
-from feedline.ops.combining import (
-    Concater,
-    IterKeyZipper,
-    MapKeyZipper,
-    Multiplexer,
-    MultiplexerLongest,
-    SampleMultiplexer,
-    Zipper,
-    ZipperLongest,
-)
+from feedline.ops.combining import Concater, Multiplexer, MultiplexerLongest, SampleMultiplexer, Zipper, ZipperLongest
+from feedline.ops.converting import MapToIterConverter
 from feedline.ops.fields import Dropper, Enumerator, Flattener, IndexAdder, Rows2Columnar, Slicer
-from feedline.ops.files import FileLister, FileOpener, HashChecker, Saver, ShardExpander, StreamReader
+from feedline.ops.files import FileLister, FileOpener, ShardExpander, StreamReader
 from feedline.ops.filesystems import (
     FSSpecFileLister,
     FSSpecFileOpener,
@@ -38,7 +31,7 @@ from feedline.ops.filesystems import (
 from feedline.ops.frames import DataFrameMaker, ParquetDataFrameLoader
 from feedline.ops.grouping import BucketBatcher, Grouper, MaxTokenBucketizer
 from feedline.ops.handlers import RoutedDecoder
-from feedline.ops.indexed import MapToIterConverter
+from feedline.ops.joining import IterKeyZipper, MapKeyZipper
 from feedline.ops.length import Cycler, Header, LengthSetter, Repeater
 from feedline.ops.mapping import Filter, FlatMapper, Mapper
 from feedline.ops.online import GDriveReader, HttpReader, OnlineReader
@@ -46,7 +39,9 @@ from feedline.ops.parsing import CSVDictParser, CSVParser, JsonParser, LineReade
 from feedline.ops.prefetching import PinMemory, Prefetcher
 from feedline.ops.random_split import RandomSplitter
 from feedline.ops.records import TFRecordLoader
+from feedline.ops.remembering import InMemoryCacheHolder
 from feedline.ops.remote import AISFileLister, AISFileLoader, HuggingFaceHubReader, S3FileLister, S3FileLoader
+from feedline.ops.saving import Saver
 from feedline.ops.sharding import ShardingFilter, ShardingRoundRobinDispatcher
 from feedline.ops.shuffling import InBatchShuffler, Sampler, ShuffledFlatMapper, Shuffler
 from feedline.ops.splitting import Demultiplexer, Forker, RoundRobinDemultiplexer, UnZipper
