@@ -148,3 +148,19 @@ def test_faults_are_retried_and_keys_stay_out_of_errors(monkeypatch):
         with pytest.raises(PermissionError) as raised:
             contents(pipe)
     assert "the-" not in str(raised.getrepr(style="native")) + str(fl.Loader(pipe).state_dict())
+
+
+def test_a_remote_image_folder_is_the_local_one(s3, tmp_path):
+    for name in ["dog/b.JPG", "dog/a/0.png", "dog-2/a.png", "cat/z.jpg", "cat/._z.jpg", "cat/notes.txt", "top.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+        s3.add(f"pets/{name}", name.encode())
+    expected = [("cat/z.jpg", 0), ("dog/b.JPG", 1), ("dog/a/0.png", 1), ("dog-2/a.png", 2)]
+    for root in (tmp_path, f"file://{tmp_path}", f"{s3.url}/pets"):
+        images = fl.image_folder(root)
+        assert images.classes == ["cat", "dog", "dog-2"]
+        assert list(images) == [{"image": n.encode(), "label": label, "path": f"{root}/{n}"} for n, label in expected]
+        assert list(fl.Loader(images.cache(), workers=0)) == list(images)
+    check_conformance(lambda: fl.image_folder(f"{s3.url}/pets/").shuffle(), sized=True)
+    with pytest.raises(FileNotFoundError, match="no class folders"):
+        fl.image_folder(f"{s3.url}/pet")

@@ -27,7 +27,7 @@ def _like_torch(batch: Any) -> Any:
     return torch.utils.data.default_collate(batch)
 
 
-def _others(batch: Sequence[Any]) -> Any:
+def _others(batch: Any) -> Any:
     if isinstance(batch[0], Mapping):
         _refuse_extra_keys(batch)
     return _like_torch(batch)
