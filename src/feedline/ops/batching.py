@@ -50,7 +50,7 @@ class Batcher(Operator[DataChunk[T_co]]):
 
     def _extend(self, plan: Plan) -> Plan:
         return plan.batched(
-            partial(_Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class, self.drop_last
+            partial(Batches, self.batch_size, self.drop_last), self.batch_size, self.wrapper_class, self.drop_last
         )
 
     def _size(self) -> float | None:
@@ -61,7 +61,7 @@ class Batcher(Operator[DataChunk[T_co]]):
 
 
 @dataclass(frozen=True)
-class _Batches(Node):
+class Batches(Node):
     """Its position is its upstream's."""
 
     size: int

@@ -12,6 +12,7 @@ from feedline.core.pipe import functional_datapipe
 from feedline.ops.fetching import opening
 from feedline.ops.files import Pair
 from feedline.ops.remote import Lister, Masks, opened_pair
+from feedline.ops.saving import saved
 from feedline.plan.builtin import Each
 from feedline.plan.context import Context
 from feedline.plan.describe import label_of
@@ -23,7 +24,7 @@ from feedline.storage.listing import Pattern, list_folder
 from feedline.storage.opening import open_path
 from feedline.storage.store import Store
 from feedline.storage.streams import Reopenable, StreamWrapper, read_all
-from feedline.storage.urls import is_url, unchained
+from feedline.storage.urls import as_folder, is_url
 
 
 def _fsspec_store(options: dict[str, Any], url: str) -> Store:
@@ -49,8 +50,8 @@ class FSSpecFileLister(Lister):
     def _list(self, root: str) -> Iterable[str]:
         if not is_url(root):
             return list_folder(root if os.path.isfile(root) else os.path.abspath(root), "", False)
-        store, (head, chained) = _fsspec_store(self.kwargs_for_connection, root), unchained(root)
-        if found := store.listing(head + "/" * (not head.endswith("/")) + chained, False):
+        store = _fsspec_store(self.kwargs_for_connection, root)
+        if found := store.listing("".join(as_folder(root)), False):
             return found
         info = store.retried(root, partial(_by_fsspec, "info", store.options, root))
         return [] if info["type"] == "directory" else [root]
@@ -137,18 +138,11 @@ class FSSpecSaver(Each[str]):
 
     def _stage(self) -> Stage:
         write = partial(_write_by_fsspec, self.mode, self.kwargs_for_open, self.kwargs_for_connection)
-        return Stage(
-            label_of("save_by_fsspec", self.filepath_fn), partial(_saved, write, self.filepath_fn), costly=True
-        )
-
-
-def _saved(write: Callable[[str, Any], None], path_of: Callable[[Any], str] | None, pair: tuple[Any, Any]) -> Any:
-    path = path_of(pair[0]) if path_of else pair[0]
-    write(os.fspath(path), read_all(pair[1]))  # Read first: closing an upload after an error would publish a part.
-    return path
+        return Stage(label_of("save_by_fsspec", self.filepath_fn), partial(saved, write, self.filepath_fn), costly=True)
 
 
 def _write_by_fsspec(mode: str, for_open: dict[str, Any], options: dict[str, Any], url: str, data: Any) -> None:
+    data = read_all(data)  # Read first: closing an upload after an error would publish a part.
     if "w" in mode and not for_open and (not is_url(url) or url.startswith("file://")):
         return save(filesystem(url, options)[1], data, mode)
     if isinstance(data, str) == ("b" in mode):
@@ -229,11 +223,11 @@ class IoPathSaver(_WithIoPath, Each[str]):
 
     def _stage(self) -> Stage:
         write = partial(_write_by_iopath, self.pathmgr, self.mode)
-        return Stage(label_of("save_by_iopath", self.filepath_fn), partial(_saved, write, self.filepath_fn))
+        return Stage(label_of("save_by_iopath", self.filepath_fn), partial(saved, write, self.filepath_fn))
 
 
 def _write_by_iopath(manager: Any, mode: str, path: str, data: Any) -> None:
-    local = False
+    data, local = read_all(data), False
     with suppress(OSError, NotImplementedError):
         local = "w" in mode and not is_url(path) and manager.get_local_path(path) == path
     if local:

@@ -18,7 +18,7 @@ from feedline.storage.opening import open_path
 from feedline.storage.paths import Paths
 from feedline.storage.stores import store_of
 from feedline.storage.streams import read_all
-from feedline.storage.urls import is_url, unchained
+from feedline.storage.urls import as_folder, is_url
 
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _Classes = dict[str, list[str]]
@@ -39,8 +39,7 @@ def image_folder(root: Pattern, **options: Any) -> ImageFolder:
     """
     root = os.path.expanduser(root)
     if is_url(root):
-        folder, chained = unchained(root)
-        folder += "/" * (not folder.endswith("/"))
+        folder, chained = as_folder(root)
         classes = _checked(redacted(root), _remote_classes(folder, chained, options))
         return _RemoteImageFolder(classes, len(folder))
     if options:

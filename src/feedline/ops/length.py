@@ -38,7 +38,7 @@ class Header(Operator[T_co]):
 
     def _extend(self, plan: Plan) -> Plan:
         limit = self.limit
-        return plan if limit is None else plan.blind(lambda node: node.limited(limit) or _Head(limit, node))
+        return plan if limit is None else plan.blind(lambda node: node.limited(limit) or Head(limit, node))
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)
@@ -46,7 +46,7 @@ class Header(Operator[T_co]):
 
 
 @dataclass(frozen=True)
-class _Head(Node):
+class Head(Node):
     """Its position is (items taken, the upstream's)."""
 
     limit: int
@@ -89,7 +89,7 @@ class Cycler(Operator[T_co]):
         return f"cycle({'' if self.count is None else self.count})"
 
     def _extend(self, plan: Plan) -> Plan:
-        return plan.blind(partial(_Laps, self.count))
+        return plan.blind(partial(Laps, self.count))
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)
@@ -99,7 +99,7 @@ class Cycler(Operator[T_co]):
 
 
 @dataclass(frozen=True)
-class _Laps(Node):
+class Laps(Node):
     """Its position is (lap, the upstream's)."""
 
     count: int | None

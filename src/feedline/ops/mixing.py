@@ -80,7 +80,7 @@ class Mixer(Resumable[T_co]):
         # Each rank mixes its own share. Every nth item of one mix could be all of one pipe.
         plan = super()._joined([plan.shared_out() for plan in plans], context)
         assert isinstance(plan.node, Scan)
-        context.book.changeable.append(node := _Weighted(self.weights, plan.node))
+        context.book.changeable.append(node := Weighted(self.weights, plan.node))
         return plan._replace(node=node)
 
     def generate(self, place: Place, *inputs: Iterator[T_co]) -> Iterator[T_co]:
@@ -123,7 +123,7 @@ def _turns(clocks: list[float | None]) -> list[tuple[float, int]]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Weighted(Node):
+class Weighted(Node):
     """Gives the scan its weights, and the changes to come."""
 
     weights: list[float]

@@ -9,9 +9,9 @@ from typing import Any
 from feedline.core.display import counted, printable
 from feedline.core.pipe import addition
 from feedline.core.torch_pipes import Share
-from feedline.ops.batching import _Batches
-from feedline.ops.length import _Head, _Laps
-from feedline.ops.mixing import _Weighted
+from feedline.ops.batching import Batches
+from feedline.ops.length import Head, Laps
+from feedline.ops.mixing import Weighted
 from feedline.ops.sources import Indexed
 from feedline.ops.window import Window
 from feedline.plan.builtin import plan_of
@@ -50,7 +50,7 @@ def outline(last: Node) -> list[Step]:
 
     def visit(node: Node) -> int:
         inputs = _inputs(node)
-        if isinstance(node, Deal | Lane | Handover | _Weighted):
+        if isinstance(node, Deal | Lane | Handover | Weighted):
             return visit(inputs[0])
         if id(node) not in numbers:
             fed_by = [visit(each) for each in inputs]
@@ -83,11 +83,11 @@ def _label(node: Node) -> str:
             return f"{items}, {order}"
         case Window():
             return f"shuffle in a buffer of {node.size:,}"
-        case _Batches():
+        case Batches():
             return f"group by {node.size}"
-        case _Head():
+        case Head():
             return f"header({node.limit})"
-        case _Laps():
+        case Laps():
             return f"cycle({node.count or ''})"
         case EveryNth():
             return f"keep share {node.share.first} of {node.share.step}"

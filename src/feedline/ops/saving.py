@@ -33,7 +33,8 @@ class Saver(Each[str]):
         self.mode, self.filepath_fn = writing_mode(mode), filepath_fn
 
     def _stage(self) -> Stage:
-        return Stage(label_of("save_to_disk", self.filepath_fn), partial(_save, self.mode, self.filepath_fn))
+        write = partial(save, mode=self.mode)
+        return Stage(label_of("save_to_disk", self.filepath_fn), partial(saved, write, self.filepath_fn))
 
 
 def writing_mode(mode: str) -> str:
@@ -42,7 +43,8 @@ def writing_mode(mode: str) -> str:
     return "wb" if "b" in mode else "w"
 
 
-def _save(mode: str, path_of: Callable[[Any], Pattern] | None, pair: tuple[Any, Any]) -> Any:
+def saved(write: Callable[[str, Any], None], path_of: Callable[[Any], Pattern] | None, pair: tuple[Any, Any]) -> Any:
+    """The path, once the pair's data has been written there."""
     path = path_of(pair[0]) if path_of else pair[0]
-    save(os.fspath(path), pair[1], mode)
+    write(os.fspath(path), pair[1])
     return path

@@ -13,7 +13,7 @@ from feedline.storage.filesystems import S3, Fsspec, is_s3
 from feedline.storage.http import Http
 from feedline.storage.process import in_background
 from feedline.storage.store import Download, Store
-from feedline.storage.urls import Url, folder_of, is_http, unchained
+from feedline.storage.urls import Url, as_folder, folder_of, is_http, unchained
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MOST_PROBES = 32
@@ -61,7 +61,7 @@ class Finder:
             return self._globbed(head, chained, wildcard.start())
         if not head.endswith("/") and (found := self._file(name)):
             return found
-        folder = head if head.endswith("/") else head + "/"
+        folder, _ = as_folder(name)
         return self._globbed(folder + "**", chained, len(folder))
 
     def _file(self, name: str) -> list[Url]:

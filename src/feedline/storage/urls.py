@@ -40,6 +40,12 @@ def folder_of(url: str) -> str:
     return head[: head.rfind("/") + 1] + chained
 
 
+def as_folder(url: str) -> tuple[str, str]:
+    """As `unchained`, the first part ending in a slash."""
+    head, chained = unchained(url)
+    return head.removesuffix("/") + "/", chained
+
+
 def identity(url: str) -> str:
     """The URL without its password and signature, which change while its object does not. Only for digests.
 
