@@ -46,7 +46,7 @@ class FileLister(Seeded, Reader[str]):
 
     >>> from feedline.datapipes.iter import FileLister
     >>> list(FileLister("data", "*.csv"))
-    ['data/cities.csv']
+    ['data/cities.csv', 'data/shops.csv']
     """
 
     _name = "list_files"

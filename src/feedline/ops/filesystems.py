@@ -37,8 +37,8 @@ class FSSpecFileLister(Lister):
 
     `masks` are globs for the base name. `kwargs` configure the filesystem.
 
-    >>> [name[-10:] for name in fl.source(["file://data"]).list_files_by_fsspec("*.csv")]
-    ['cities.csv']
+    >>> [name.rpartition("/")[2] for name in fl.source(["file://data"]).list_files_by_fsspec("*.csv")]
+    ['cities.csv', 'shops.csv']
     """
 
     _name = "list_files_by_fsspec"
