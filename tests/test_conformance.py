@@ -60,7 +60,14 @@ def saved(data):
     return pairs.save_by_fsspec().concat(pairs.save_by_iopath())
 
 
-ON_THEIR_OWN_SERVERS = {"GDriveReader", "S3FileLister", "S3FileLoader", "AISFileLister", "AISFileLoader"}
+ON_THEIR_OWN_SERVERS = {
+    "GDriveReader",
+    "S3FileLister",
+    "S3FileLoader",
+    "_RemoteImageFolder",
+    "AISFileLister",
+    "AISFileLoader",
+}
 TESTED_ELSEWHERE = {"_PerBatch", "PinMemory", "_Pinned", "FullSync", "HookedCopies", *ON_THEIR_OWN_SERVERS}
 """Those that are made while planning or by a DataLoader2, and those that need a GPU or ranks."""
 CASES = {

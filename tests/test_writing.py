@@ -133,8 +133,8 @@ def npy(header):
 @pytest.mark.parametrize(
     ("field", "data", "message"),
     [
-        ("json", b"[" * 201 + b"]" * 201, "limit of 200"),
-        ("json", ('["\\\\",' * 201).encode("utf-16"), "limit of 200"),
+        ("json", b"[" * 201 + b"]" * 201, "200 deep"),
+        ("json", ('["\\\\",' * 201).encode("utf-16"), "200 deep"),
         ("npy", npy({"shape": (1 << 40,)}), "claims shape"),
         ("npy", npy({"shape": (-1,)}), "claims shape"),
         ("npy", npy({"shape": (1,), "descr": "|O"}), "Python objects"),

@@ -14,7 +14,7 @@ _DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256
 def load_json(data: bytes | str, **options: Any) -> Any:
     """`json.loads`, with a RecursionError past the limit."""
     text = data.removeprefix("\ufeff") if isinstance(data, str) else data
-    if is_too_deep(text.encode(errors="replace") if isinstance(text, str) else text):
+    if len(text) > DEEPEST_JSON and is_too_deep(text.encode(errors="replace") if isinstance(text, str) else text):
         raise RecursionError(f"its JSON is nested more than {DEEPEST_JSON} deep")
     return json.loads(text, **options)
 
