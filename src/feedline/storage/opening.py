@@ -1,6 +1,7 @@
 """Files, URLs and parts of them as streams, and what a stream was opened from."""
 
 import io
+import locale
 import os
 from functools import partial
 from typing import Any
@@ -19,7 +20,10 @@ class OpenPath(partial[Any]):
         """Its contents and its size, without the layers of a stream, which cost more than a small file's bytes."""
         path, mode, encoding = self.args
         data = read_whole(path)
-        return data if "b" in mode else io.TextIOWrapper(io.BytesIO(data), encoding).read(), len(data)
+        if "b" in mode:
+            return data, len(data)
+        text = data.decode(encoding or locale.getpreferredencoding(False))
+        return io.IncrementalNewlineDecoder(None, True).decode(text, True), len(data)
 
 
 class OpenUrl(partial[Any]):
