@@ -25,6 +25,8 @@ class Header(Operator[T_co]):
     [0, 1, 2]
     """
 
+    _blind = True
+
     def __init__(self, source_datapipe: Iterable[T_co], limit: int | None = 10) -> None:
         super().__init__(source_datapipe)
         if limit is not None and limit < 0:
@@ -36,7 +38,7 @@ class Header(Operator[T_co]):
 
     def _extend(self, plan: Plan) -> Plan:
         limit = self.limit
-        return plan if limit is None else plan.blind(lambda node: node.limited(limit) or _Head(limit, node))
+        return plan if limit is None else plan.blind(lambda node: node.limited(limit) or Head(limit, node))
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)
@@ -44,7 +46,7 @@ class Header(Operator[T_co]):
 
 
 @dataclass(frozen=True)
-class _Head(Node):
+class Head(Node):
     """Its position is (items taken, the upstream's)."""
 
     limit: int
@@ -75,7 +77,7 @@ class Cycler(Operator[T_co]):
     ['a', 'b', 'a', 'b']
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, source_datapipe: Iterable[T_co], count: int | None = None) -> None:
         super().__init__(source_datapipe)
@@ -87,7 +89,7 @@ class Cycler(Operator[T_co]):
         return f"cycle({'' if self.count is None else self.count})"
 
     def _extend(self, plan: Plan) -> Plan:
-        return plan.blind(partial(_Laps, self.count))
+        return plan.blind(partial(Laps, self.count))
 
     def _size(self) -> float | None:
         size = size_of(self.datapipe)
@@ -97,7 +99,7 @@ class Cycler(Operator[T_co]):
 
 
 @dataclass(frozen=True)
-class _Laps(Node):
+class Laps(Node):
     """Its position is (lap, the upstream's)."""
 
     count: int | None
@@ -176,7 +178,7 @@ class LengthSetter(Operator[T_co]):
     8
     """
 
-    _local = True
+    _local, _blind = True, True
 
     def __init__(self, source_datapipe: Iterable[T_co], length: int) -> None:
         super().__init__(source_datapipe)

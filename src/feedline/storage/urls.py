@@ -35,6 +35,17 @@ def unchained(url: str) -> tuple[str, str]:
     return (url[: chain.start()], url[chain.start() :]) if chain else (url, "")
 
 
+def folder_of(url: str) -> str:
+    head, chained = unchained(url)
+    return head[: head.rfind("/") + 1] + chained
+
+
+def as_folder(url: str) -> tuple[str, str]:
+    """As `unchained`, the first part ending in a slash."""
+    head, chained = unchained(url)
+    return head.removesuffix("/") + "/", chained
+
+
 def identity(url: str) -> str:
     """The URL without its password and signature, which change while its object does not. Only for digests.
 
