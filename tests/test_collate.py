@@ -72,6 +72,7 @@ def test_one_gather_equals_indexing_and_stacking(data):
 
 
 @pytest.mark.parametrize("kind", [dict, OrderedDict, UserDict])
-def test_a_key_that_the_first_sample_lacks_is_not_dropped(kind):
+@pytest.mark.parametrize("wrap", [lambda part: part, lambda part: UserDict(inner=Point(0, part))])
+def test_a_key_that_the_first_sample_lacks_is_not_dropped(kind, wrap):
     with pytest.raises(KeyError, match="mask"):
-        list(fl.source([kind(x=1), kind(x=2, mask=3)]).batch(2).collate())
+        list(fl.source([kind(x=1), kind(x=2, mask=3)]).map(wrap).batch(2).collate())

@@ -5,6 +5,7 @@ import pickle
 import struct
 import subprocess
 import sys
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -122,6 +123,12 @@ def test_center_crop_stretch_and_normalize():
     assert difference(decode(data, size=(20, 40)), v2.functional.resize(full, [20, 40], antialias=True)).max() <= 1
     mean, std = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
     torch.testing.assert_close(decode(data, normalize=(mean, std)), v2.functional.normalize(full / 255, mean, std))
+
+
+def test_a_namedtuple_stays_one():
+    sample = namedtuple("Sample", "image label")(encoded(picture()), 3)
+    (decoded,) = fl.source([sample]).decode_image(0, size=8)
+    assert (decoded.image.shape, decoded.label) == ((3, 8, 8), 3)
 
 
 def test_flip_mirrors_about_half():

@@ -195,6 +195,16 @@ def test_ranks_augment_differently_and_take_rank_zeros_seed():
     assert len({number for batch in first + second for number in batch}) == 8
 
 
+@pytest.mark.parametrize("barrier", [False, True])
+def test_a_loader_made_before_the_process_group_still_shares(barrier):
+    numbers = fl.source(range(40)).shuffle()
+    pipe = (numbers.filter(is_any) if barrier else numbers).map(abs).batch(4)
+    early = [loader_of(pipe, seed=None) for _ in range(2)]
+    assert len(list(early[0])) == len(list(early[1])) == 10
+    ranks = on_ranks(2, lambda rank: list(iter(early[rank])))
+    assert (sorted(samples(ranks)), list(map(len, ranks))) == (list(range(40)), [5, 5])
+
+
 def test_one_state_works_alone_only_where_it_is_enough(data):
     for name, enough in {"indices": True, "uneven shards": False}.items():
         ranks, states = run_on(2, lambda name=name: PIPES[name](data), steps=3)

@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import torch.utils.data
@@ -118,7 +118,8 @@ class Loader(Generic[T]):
             if isinstance(node, Apply)
         }
         last_job = self._applies[self._node] if isinstance(self._node, Apply) else None
-        self._sharing = Sharing(team, tail, self._pipe, undealt, self._node, last_job)
+        self._share = partial(Sharing, tail=tail, pipe=self._pipe, undealt=undealt, last=self._node, last_job=last_job)
+        self._sharing, self._draws_seed = self._share(team), seed is None
         jobs = [self._applies[job] if isinstance(job, Apply) else job for job in book.jobs]
         if executor == "ray":
             pool: Any = Actors(jobs, team.rank, team.world)
@@ -145,6 +146,17 @@ class Loader(Generic[T]):
     def _seed(self) -> int:
         return self._find_seed()
 
+    def _join_late_ranks(self) -> None:
+        """Frameworks such as Lightning start the process group after they are given the loader."""
+        if self._pass is None and self._team.outgrown():
+            team = Team(None, None, None, self._team.timeout)
+            positions.check_usable(self._resume_at, team.rank, team.world)
+            self._scheduler.close()  # Sharing changes the jobs that workers hold.
+            self._team, self._sharing = team, self._share(team)
+            if self._draws_seed:
+                self._find_seed = team.first_ranks_seed(self._seed)
+                del self._seed
+
     @property
     def is_filler(self) -> bool:
         """Whether the last batch repeats another rank's, as it must if too few samples were left to go round."""
@@ -166,6 +178,7 @@ class Loader(Generic[T]):
         return len(self._scheduler.pool)
 
     def __len__(self) -> int:
+        self._join_late_ranks()
         pipe: Any = self._pipe
         return self._sharing.steps(len(pipe))
 
@@ -200,6 +213,7 @@ class Loader(Generic[T]):
         return current
 
     def _open(self, jobs: Mapping[Apply, ApplyJob], epoch: int, position: State, aside: bool = False) -> Pass:
+        self._join_late_ranks()
         dealt = self._team.world > 1 or positions.is_dealt(position)
         unordered = None if self._ordered or dealt else self._node
         skips = Skips(self._max_skipped) if aside else self._skips
@@ -241,6 +255,7 @@ class Loader(Generic[T]):
 
         With `all_ranks`, every rank must call it, and each gets a state that any number of ranks can load.
         """
+        self._join_late_ranks()
         current, steps = self._pass, self._book.steps
         position = positions.stored(current.position()) if current else deepcopy(self._resume_at)
         own_state = deepcopy(current.source_start) if current else self._own_states()
@@ -256,6 +271,7 @@ class Loader(Generic[T]):
 
         One from another pipeline or other data, or that is not enough for this rank, is a `StateError`.
         """
+        self._join_late_ranks()
         place = states.place_of(
             state if isinstance(state, list | tuple) else [state], self._book.steps, self._book.data()
         )

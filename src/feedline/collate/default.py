@@ -28,9 +28,17 @@ def _like_torch(batch: Any) -> Any:
 
 
 def _others(batch: Any) -> Any:
+    _check_nested_keys(batch)
+    return _like_torch(batch)
+
+
+def _check_nested_keys(batch: Sequence[Any]) -> None:
     if isinstance(batch[0], Mapping):
         _refuse_extra_keys(batch)
-    return _like_torch(batch)
+        batch = [[sample[key] for key in batch[0]] for sample in batch]
+    if isinstance(batch[0], list | tuple):
+        for column in zip(*batch, strict=False):
+            _check_nested_keys(column)
 
 
 def _refuse_extra_keys(batch: Sequence[Mapping[Any, Any]]) -> None:

@@ -108,7 +108,7 @@ def _decode_key(key: Any, decoder: Callable[[Any], Any], sample: Any) -> Any:
         decoded[key] = _decode_field(decoded, key, decoder)
     else:
         raise TypeError(f"decode_image needs bytes or an RGB uint8 tensor in field {key!r}, not {type(value).__name__}")
-    return tuple(decoded) if isinstance(sample, tuple) else decoded
+    return getattr(sample, "_make", tuple)(decoded) if isinstance(sample, tuple) else decoded
 
 
 def _decode_field(sample: Any, key: Any, decoder: Callable[[bytes], Any]) -> Any:

@@ -37,7 +37,7 @@ class _Filler(Resumable[T_co]):
         """What to do to each input first. As a stage, it joins the maps before it, and its errors name the sample."""
 
     def _joined(self, plans: list[Plan], context: Context) -> Plan:
-        stage = Stage(self._describe(), self._prepare(), random=False, light=True)
+        stage = Stage(f"{self._describe()}, preparing", self._prepare(), random=False, light=True)
         plan = super()._joined([plans[0].then(stage)], context)
         assert isinstance(plan.node, Scan)
         # A rest is only noted between chunks, and longer ones would seldom end where a window does.

@@ -21,6 +21,7 @@ class Team:
     def __init__(self, rank: int | None, world: int | None, group: Any, timeout: float | None) -> None:
         self.alone = world == 1
         """It was told that no other rank shares its data."""
+        self.timeout, self._may_grow = timeout, world is None and group is None
         if world == 1 and rank is None:
             rank = 0
         if (rank is None) != (world is None):
@@ -33,6 +34,10 @@ class Team:
             raise ValueError(f"This is rank {known.first} of {known.step} in its group, not {rank} of {world}")
         self.meeting = Meeting.of(group, timeout) if self.world > 1 and given == known else None
         self._topics = count()
+
+    def outgrown(self) -> bool:
+        """Whether a process group has been started since."""
+        return self._may_grow and self.world == 1 < rank_share().step
 
     def first_ranks_seed(self, own: int) -> Callable[[], int]:
         """Rank 0 says its seed at once. The others wait for it only when they need it."""

@@ -208,6 +208,7 @@ class Processes(Pool):
     def close(self) -> None:
         workers, self._workers = self._workers, []
         self._backlog.clear()
+        self._pickled_jobs = b""
         if os.getpid() == self._owner:
             _stop(workers)
 

@@ -46,7 +46,9 @@ class Numbered:
         os.makedirs(self._folder or ".", exist_ok=True)
         with FileLock(beside(self.pattern, "lock")):
             if not overwrite and (old := self._existing()):
-                raise FileExistsError(f"{old[0]} exists: pass overwrite=True to replace all of {self.pattern}")
+                raise FileExistsError(
+                    f"{old[0]} exists: overwrite=True, or --overwrite, replaces all of {self.pattern}"
+                )
             try:
                 yield open_next
             except BaseException:

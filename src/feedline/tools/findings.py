@@ -52,6 +52,8 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class Finding:
+    """A fault, and what to do about it."""
+
     kind: str
     message: str
     remedy: str
@@ -64,6 +66,8 @@ def finding(fault: str, message: str) -> Finding:
 
 @dataclass(repr=False)
 class Report:
+    """What `check` tried and found. It is false if there is a finding."""
+
     samples: int
     """In each trial."""
     whole_epoch: bool

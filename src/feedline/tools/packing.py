@@ -20,6 +20,8 @@ Samples = dict[str, dict[str, Path | int]]
 
 @dataclass(frozen=True)
 class Packed:
+    """What `pack` wrote."""
+
     shards: list[str]
     samples: int
     fields: list[str]

@@ -52,6 +52,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Peek:
+    """What a file or a pipeline holds."""
+
     fields: list[Field]
     items: list[dict[str, str]]
     """Each field in brief."""
