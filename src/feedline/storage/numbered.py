@@ -46,9 +46,7 @@ class Numbered:
         os.makedirs(self._folder or ".", exist_ok=True)
         with FileLock(beside(self.pattern, "lock")):
             if not overwrite and (old := self._existing()):
-                raise FileExistsError(
-                    f"{old[0]} exists: overwrite=True, or --overwrite, replaces all of {self.pattern}"
-                )
+                raise FileExistsError(f"{old[0]} exists: overwrite=True or --overwrite replaces all of {self.pattern}")
             try:
                 yield open_next
             except BaseException:
