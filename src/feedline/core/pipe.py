@@ -1,7 +1,9 @@
 """The base classes of every pipe, and the registry of chained methods."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, wraps
+from importlib import import_module
 from inspect import isgeneratorfunction
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
@@ -16,6 +18,7 @@ U = TypeVar("U")
 T_co = TypeVar("T_co", covariant=True)
 PipeClass = TypeVar("PipeClass", bound=type)
 
+_OPERATORS = "feedline.ops"
 _additions: set[Any] = set()
 """The operators that torchdata lacked. Its programs may have taken their names, and then keep them."""
 
@@ -47,6 +50,9 @@ class _Pipe(metaclass=PipeMeta):
         cls.register_function(function_name, cls_to_register)
 
     def __getattr__(self, name: str) -> Any:
+        if _OPERATORS not in sys.modules:  # As when this pipe was unpickled in a new process.
+            import_module(_OPERATORS)
+            return getattr(self, name)
         if name in self._torch_base.functions:
             return partial(self._torch_base.functions[name], self)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
