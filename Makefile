@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo install test lint docs generate bench bench-operators
 
@@ -9,7 +11,7 @@ demo: .venv/.ready
 install: .venv/.ready .venv-torchdata/.ready .venv-torchtext/.ready
 
 test: install lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/.ready docs
 	$(BIN)/ruff check

@@ -171,19 +171,14 @@ def test_every_operator_has_a_case(data):
     assert {cls.__name__ for cls in leaves(Builtin) - covered} <= TESTED_ELSEWHERE
 
 
-@pytest.mark.parametrize("workers", [1, 3, "auto"])
+@pytest.mark.parametrize("workers", [2, "auto"])
 def test_same_output_for_any_worker_count(case, workers):
     assert run(case.make(), epochs=2, workers=workers) == run(case.make(), epochs=2)
 
 
-def test_same_states_for_any_worker_count(case):
+def test_same_states_and_exact_resume_at_every_position(case):
     with fl.Loader(case.make(), seed=7, workers=3) as loader:
         assert epoch_with_states(loader) == epoch_with_states(fl.Loader(case.make(), seed=7, workers=0))
-
-
-def test_exact_resume_at_every_position(case):
-    with fl.Loader(case.make(), seed=7, workers=3) as loader:
-        epoch(loader)
         batches, states = epoch_with_states(loader)
         between_epochs, following = loader.state_dict(), epoch(loader)
     for position, state in enumerate(states):

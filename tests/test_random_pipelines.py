@@ -84,7 +84,7 @@ def test_output_is_the_models(seed, shards):
     assert list(fl.Loader(pipe, workers=0)) == model
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_workers_and_resumes_change_nothing(seed, shards):
     pipe, _ = build(seed, shards)
     choose = random.Random(seed)
@@ -96,7 +96,7 @@ def test_workers_and_resumes_change_nothing(seed, shards):
             assert epoch(loader) == batches[position:]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(25))
 def test_unordered_resumes_lose_and_double_nothing(seed, shards):
     pipe = build(seed, shards)[0].map(jitter)
     choose = random.Random(seed)

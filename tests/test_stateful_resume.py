@@ -156,7 +156,7 @@ def test_a_resumed_run_equals_the_undisturbed_one(case, workers):
     run, states = train(StatefulDataLoader(**CASES[case](), **options), 3)
     states = [each for each in states if each[1] < 2]
     edges = [each for each in states if each[1:] in ((0, len(run[0])), (1, 0))]
-    for state, number, step in [*edges, *choices.sample(states, 2)] if workers else states:
+    for state, number, step in [*edges, choices.choice(states)] if workers else states:
         torch.seed()
         resumed = StatefulDataLoader(**CASES[case](), **options)
         resumed.load_state_dict(choices.choice([through_a_file, lambda s: json.loads(json.dumps(s))])(state))

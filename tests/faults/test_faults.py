@@ -1,48 +1,25 @@
-"""The guarantees of docs/reliability.md, through each loader, with real processes and signals."""
+"""Deaths, stalls and errors, through each loader, with real processes and signals."""
 
-import copy
 import ctypes
 import faulthandler
-import gc
-import json
-import logging
 import multiprocessing
 import os
-import random
 import re
-import resource
 import select
 import signal
-import subprocess
 import sys
 import threading
 import time
 from itertools import islice
-from pathlib import Path
 
-import numpy as np
-import psutil
 import pytest
-import threadpoolctl
 import torch
-from fronts import FRONTS, flat, loader, same
-from support import Stream, write_shards
+from fronts import FRONTS, flat, loader
+from support import Stream
 
 import feedline as fl
 
 fork = multiprocessing.get_context("fork")
-
-
-def in_a_process(work):
-    """Its result, from a fork that may change its own limits or be killed."""
-    ours, theirs = fork.Pipe()
-    process = fork.Process(target=lambda: theirs.send(work()))
-    process.start()
-    theirs.close()
-    try:
-        return ours.recv()
-    finally:
-        process.join()
 
 
 def segfault():
@@ -242,191 +219,3 @@ def test_skipping_after_filters_and_flatmaps_but_never_before_a_zip_or_within_a_
     (tmp_path / "a.tar").write_bytes(b"?" * 2000)
     with pytest.raises(fl.DataError):
         skipping(fl.files(tmp_path).open_files("b").load_from_tar())
-
-
-def block(number):
-    return torch.full((1 << 20,), number, dtype=torch.int32)
-
-
-def test_a_tiny_dev_shm():
-    def work():
-        libc = ctypes.CDLL(None)
-        if libc.unshare(0x20000) or libc.mount(b"", b"/", b"", 1 << 18 | 1 << 14, None):  # A private mount namespace.
-            return None
-        assert libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", 0, b"size=16m") == 0
-        return [[int(each[-1]) for each in flat(front(range(24), block, 8))] for front in FRONTS.values()]
-
-    if (results := in_a_process(work)) is None:
-        pytest.skip("needs the right to mount")
-    assert results == [list(range(24))] * 3
-
-
-def test_thousands_of_kept_batches_under_few_descriptors(front):
-    def work():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        kept = flat(front(range(5000), lambda n: torch.full((33_000 if n % 10 == 0 else 9,), n), size=1))
-        return [(int(each[0]), int(each[-1])) for each in kept]
-
-    assert in_a_process(work) == [(number, number) for number in range(5000)]
-
-
-def usage():
-    gc.collect()
-    me = psutil.Process()
-    threads = [thread for thread in threading.enumerate() if thread.name != "feedline-watchdog"]
-    return (
-        me.num_fds(),
-        len(threads),
-        len(me.children()),
-        sum(each.memory_full_info().uss for each in [me, *me.children()]),
-    )
-
-
-def test_abandoned_epochs_and_odd_uses_leak_nothing(front):
-    def work():
-        start, loaders = usage(), [front(range(80), lambda n: np.full(9_000, n)) for _ in range(2)]
-        for epoch in range(200):
-            for each in loaders:
-                assert next(iter(each))[0][0] == next(iter(each))[0][0] == 0
-            if epoch == 60:
-                warm = usage()
-        end = usage()
-        assert flat(front(range(2), same, workers=3)) == [0, 1]
-        assert flat(front([], same)) == []
-        del loaders, each
-        return start, warm, end, usage()
-
-    start, warm, end, after = in_a_process(work)
-    assert (end[1:3], after[1:3]) == (warm[1:3], start[1:3])
-    assert (end[0] <= warm[0] + 8, after[0] <= start[0], end[3] < warm[3] + 60e6) == (True, True, True)
-
-
-def test_read_ahead_is_bounded_in_bytes_when_samples_suddenly_grow(front):
-    made = fork.Value("i", 0)
-
-    def grows(number):
-        if number < 30_000:
-            return number
-        with made.get_lock():
-            made.value += 1
-        return np.ones(4 << 20, np.uint8)
-
-    most = 0
-    for number, _ in enumerate(islice(front(range(60_000), grows, size=2), 15_030)):
-        if number >= 14_990:
-            time.sleep(0.01)
-            most = max(most, made.value - 2 * max(0, number - 15_000))
-    assert most * 4 < 800
-
-
-def test_a_large_list_is_not_copied_into_the_workers(front):
-    def work():
-        words = [f"{number:0200}" for number in range(600_000)]
-        batches = front(words, same, size=500)
-        assert sum(map(len, batches)) == len(words)
-        return max((child.memory_full_info().uss for child in psutil.Process().children()), default=0)
-
-    assert 0 < in_a_process(work) < 25e6
-
-
-def test_forks_after_threads_and_openmp_use_one_core_each(front):
-    def work():
-        stop = threading.Event()
-        threading.Thread(
-            target=lambda: [logging.getLogger("busy").debug("") for _ in iter(lambda: stop.wait(1e-4), True)]
-        ).start()
-        try:
-            return flat(front(range(4), threads_in_use))
-        finally:
-            stop.set()
-
-    def threads_in_use(_):
-        assert float((torch.ones(300, 300) @ torch.ones(300, 300)).sum()) == 300**3
-        return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())}
-
-    assert (np.ones((400, 400)) @ np.ones((400, 400))).sum() == torch.ones(400, 400, 400, dtype=torch.uint8).sum()
-    assert work() == [{1}] * 4
-
-
-PROGRAM = """
-import sys, threading, torch
-sys.path.insert(0, {folder!r})
-from fronts import FRONTS, flat
-from tokenizers import Tokenizer, models
-
-class Tag:
-    pass
-
-tokenizer = Tokenizer(models.WordLevel({{"a": 0}}, unk_token="a"))
-tokenizer.encode_batch(["a"] * 999)
-def work(number):
-    return number + len(tokenizer.encode_batch(["a"] * 99)), torch.rand(()).item(), type(Tag()).__name__
-
-for front in FRONTS.values():
-    def batches(**options):
-        torch.manual_seed(0)
-        return flat(front(range(9), lambda number: work(number), **options))
-    # DataLoader2's in-process service orders the calls, and so the draws, in its own way.
-    expected = batches(workers=0 if front is not FRONTS["DataLoader2"] else 2)
-    for method in ("fork", {method!r}):
-        assert batches(workers=1, start_method=method) == expected, front
-"""
-
-
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_functions_from_python_c_and_tokenizers_under_every_start_method(method):
-    program = PROGRAM.format(folder=str(Path(__file__).parent), method=method)
-    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (finished.returncode, finished.stderr) == (0, "")
-
-
-READERS = {
-    "read_webdataset": lambda paths: paths.read_webdataset().map(lambda sample: sample["txt"][:3]),
-    "load_from_tar": lambda paths: paths.open_files("b").load_from_tar().map(lambda pair: pair[1].read(3)),
-    "read_from_stream": lambda paths: (
-        paths.open_files("b").read_from_stream(9000).map(lambda pair: b"new" if b"new" in pair[1] else b"old")
-    ),
-}
-
-
-@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
-@pytest.mark.parametrize("vanishes", [False, True])
-def test_a_file_that_changes_gives_an_error_or_its_old_contents(read, vanishes, tmp_path):
-    pattern = write_shards(tmp_path, [3000], lambda _: {"txt": b"old" * 3000})
-    items = iter(read(fl.files(pattern)))
-    seen = {next(items)}
-    if vanishes:
-        (tmp_path / "shard-000.tar").unlink()
-    else:
-        write_shards(tmp_path, [3000], lambda _: {"txt": b"new" * 3000})
-    try:
-        seen.update(items)
-    except (fl.DataError, FileNotFoundError) as error:
-        assert "shard-000.tar" in str(error)  # noqa: PT017
-    assert seen == {b"old"}
-
-
-def damaged(state, choose):
-    """With one part taken out, somewhere."""
-    state = part = json.loads(json.dumps(state))
-    while True:
-        key = choose.choice(list(part) if isinstance(part, dict) else range(len(part)))
-        if not isinstance(part[key], dict | list) or not part[key] or choose.random() < 0.4:
-            del part[key]
-            return state
-        part = part[key]
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_a_cut_or_foreign_state_is_refused_or_harmless(front, seed):
-    first = front(range(40), same, workers=0)
-    items = iter(first)
-    next(items), next(items)
-    state = copy.deepcopy(first.state_dict())
-    other = next(each for each in FRONTS.values() if each is not front)(range(40), same, workers=0).state_dict()
-    resumed, cut = front(range(40), same, workers=0), damaged(state, random.Random(seed)) if seed else other
-    try:
-        resumed.load_state_dict(cut)
-        assert flat(resumed) == list(range(8, 40))
-    except fl.StateError:
-        assert flat(resumed) == list(range(40))

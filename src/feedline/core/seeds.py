@@ -90,19 +90,20 @@ def seed_globals(seed: int) -> None:
     torch.default_generator.manual_seed(seed >> 31)
 
 
-def drew_since(seed: int) -> bool:
-    """Whether any generator has moved since `reseed(seed)`. Leaves them in no useful state."""
-    if _task.generator is not None:
-        return True
-    if not _task.seeds_globals:
-        return False
-    now = _next_draws()
-    reseed(seed)
-    return now != _next_draws()
+def begin_unseeded(seed: int) -> None:
+    """Start a task that is not expected to draw."""
+    _task.seed, _task.generator = seed, None
 
 
-def _next_draws() -> tuple[float, float, int]:
-    return random.random(), np.random.random(), draw_from()
+def watch_for_draws() -> Callable[[], bool]:
+    """The function that tells whether this task has since drawn from any generator."""
+    before = global_generators.read() if _task.seeds_globals else None
+
+    def drew() -> bool:
+        moved = before is not None and not all(global_generators.alike(before, global_generators.read()))
+        return moved or _task.generator is not None
+
+    return drew
 
 
 def generator_states() -> tuple[Any, ...]:

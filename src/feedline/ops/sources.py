@@ -17,6 +17,7 @@ from feedline.core.block import Array, Block, Items, State
 from feedline.core.cursor import BlockCursor, Cursor
 from feedline.core.permutation import keyed_order
 from feedline.core.pipe import IterDataPipe, T, T_co
+from feedline.core.untouched import copies_from, is_large_list
 from feedline.ops.fetching import of_urls
 from feedline.plan.builtin import Builtin, Seeded, plan_of, size_of
 from feedline.plan.context import Context
@@ -59,15 +60,16 @@ class Indexed(Node):
         size = self.extent()[0]
         base = run.origins.reserve(id(self.data), self.namer, size)
         order = self.shuffling and keyed_order(size, self.shuffling.seed(run))
-        count, memo = _FIRST_BLOCK, dict[int, Any]()
+        count, memo, large = _FIRST_BLOCK, dict[int, Any](), not run.plain and is_large_list(self.data)
         while start < size:
             stop = min(start + count, size)
             indices = np.arange(start, stop, dtype=np.int64)
             if order:
                 indices = order(indices)
-            items = self._items(indices, start, stop)
+            shared = large and run.has_forks()
+            items = copies_from(self.data, indices.tolist()) if shared else self._items(indices, start, stop)
             yield Block(_copied(items, memo) if self.copies else items, indices + base, partial(add, start + 1))
-            start, count = stop, min(4 * count, _LARGEST_BLOCK)
+            start, count = stop, min(4 * count, _FIRST_BLOCK if large else _LARGEST_BLOCK)
 
     def _items(self, indices: Array, start: int, stop: int) -> Items:
         data = self.data

@@ -175,6 +175,10 @@ class Run:
     def note_skipped(self, failures: Sequence[Failure], origins: Array) -> None:
         """Only a loader passes over samples."""
 
+    def has_forks(self) -> bool:
+        """Whether workers share this process's memory, so that each page it writes is copied."""
+        return False
+
     def timeless(self) -> Self:
         """This run, with the same random numbers in every epoch and lap."""
         return self

@@ -1,7 +1,7 @@
 """The task that runs fused stages over some chunks, each with its own seed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from types import FrameType
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.block import Items, as_values
-from feedline.core.seeds import derive, drew_since, reseed
+from feedline.core.seeds import begin_unseeded, derive, reseed, watch_for_draws
 from feedline.plan.chunks import LARGEST_CHUNK, chunk_around
 from feedline.plan.failure import Failure
 from feedline.plan.fusion import Fused, locate_in_stages
@@ -73,12 +73,13 @@ class ApplyJob(Job):
             return Applied(*self._while_in_time(first, inputs), False)
         if hopeful:
             # Seeding costs more than a cheap function does. If nothing is drawn, the seeds cannot have mattered.
-            reseed(seed)
+            begin_unseeded(seed)
+            drew = watch_for_draws()
             outcome, done = self._while_in_time(first, inputs)
-            if not drew_since(seed):
+            if not drew():
                 return Applied(outcome, done, False)
-        outcome, done, last_seed = self._chunk_by_chunk(seed, first, inputs)
-        return Applied(outcome, done, hopeful or drew_since(last_seed))
+        applied = self._chunk_by_chunk(seed, first, inputs)
+        return applied._replace(drew=True) if hopeful else applied
 
     def _while_in_time(self, first: int, inputs: Sequence[Any]) -> tuple[Outcome, int]:
         """Every `step` inputs a chunk ends, as chunks are aligned powers of two."""
@@ -99,14 +100,17 @@ class ApplyJob(Job):
 
         return self.fused(chain.from_iterable(pieces())), done  # type: ignore[arg-type]
 
-    def _chunk_by_chunk(self, seed: int, first: int, inputs: Sequence[Any]) -> tuple[Outcome, int, int]:
+    def _chunk_by_chunk(self, seed: int, first: int, inputs: Sequence[Any]) -> Applied:
         items: list[Any] = []
         skipped: list[Failure] = []
         parts, uneven = [], False
-        start, failure, chunk_seed, deadline = 0, None, seed, Overruns.deadline()
+        start, failure, deadline = 0, None, Overruns.deadline()
+        drew: Callable[[], bool] = bool
         while start < len(inputs) and failure is None and (not start or time.perf_counter() < deadline):
             stop = min(len(inputs), chunk_around(first + start, self.largest_chunk)[1] - first)
-            reseed(chunk_seed := derive(seed, first + start))
+            reseed(derive(seed, first + start))
+            if stop == len(inputs):
+                drew = watch_for_draws()
             results, places, failure, passed_over = self.fused(inputs[start:stop])
             items += results
             parts.append((start, len(results), places))
@@ -116,7 +120,7 @@ class ApplyJob(Job):
         places = (
             np.concatenate([at + (np.arange(n) if own is None else own) for at, n, own in parts]) if uneven else None
         )
-        return Outcome(items, places, failure, skipped), start, chunk_seed
+        return Applied(Outcome(items, places, failure, skipped), start, drew())
 
     def calls_stages(self, frame: FrameType) -> bool:
         return frame.f_code.co_filename == LOOP_FILE or frame.f_code.co_name == "lazily"

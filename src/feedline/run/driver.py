@@ -46,6 +46,9 @@ class Epoch(Run):
         for failure in failures:
             self._skips.add(self.sample_of(origins, failure), failure.stage, failure.error)
 
+    def has_forks(self) -> bool:
+        return self._scheduler.pool.forks and len(self._scheduler.pool) > 0
+
     def timeless(self) -> Self:
         run = copy(self)
         run._seed, run.laps = [derive(self._loader_seed)], ()

@@ -4,11 +4,12 @@ import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from torch.autograd import profiler
 from torch.profiler import record_function
 
 from feedline.core.block import Block
@@ -19,8 +20,11 @@ from feedline.run.task import Task
 
 ORDERING = "(ordering and transport)"
 """The driver's time that no stage accounts for."""
-_TRIFLING_INPUTS = 4096
-"""A task of so many has only trifling stages, to which a range for torch's profiler would add over 1%."""
+
+
+def _range(name: str) -> AbstractContextManager[Any]:
+    """For torch's profiler. One costs as much as a cheap batch, even while no profiler runs."""
+    return record_function(f"feedline: {name}") if getattr(profiler, "_is_profiler_enabled", True) else nullcontext()
 
 
 class Interval(NamedTuple):
@@ -68,7 +72,7 @@ class Meter:
 
     def _next(self, name: str, blocks: Iterator[Block]) -> Block | None:
         started = perf_counter()
-        with record_function(f"feedline: {name}"):
+        with _range(name):
             block: Block | None = self.holding(name, next, blocks, None)
         self.produced[name] += len(block or ())
         self.note(name, started)
@@ -115,7 +119,7 @@ class MeteredScheduler(Scheduler):
         meter, started = self.meter, perf_counter()
         account = meter.account(task.job)
         name = f"{'waiting for ' * task.remote}{account.name}"
-        with record_function(f"feedline: {name}") if task.inputs < _TRIFLING_INPUTS else nullcontext():
+        with _range(name):
             value = meter.holding(account, super().result, task)
         meter.most_workers = max(meter.most_workers, len(self.pool))
         if reply := task.reply:

@@ -42,7 +42,7 @@ class Pace:
     edition: int = field(default_factory=_estimates.__next__)
 
     def estimate(self, inputs: int) -> Estimate:
-        return self.edition, self.bytes_per_input * inputs if self.last_inputs else None
+        return self.edition, self.bytes_per_input * inputs if self.last_inputs and self.remote else None
 
     def start_over(self, edition: int) -> None:
         """A task that was sized by this edition was refused."""

@@ -67,9 +67,9 @@ class Processes(Pool):
     ) -> None:
         method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         self._context: Any = multiprocessing.get_context(method)
-        self._forks = method == "fork"
-        self.start_seconds = 0.03 if self._forks else 2.0
-        self._sends_jobs = not self._forks and not shares
+        self.forks = method == "fork"
+        self.start_seconds = 0.03 if self.forks else 2.0
+        self._sends_jobs = not self.forks and not shares
         self._repeatable = repeatable
         self._jobs = list(jobs)
         self._workers: list[_Worker] = []
@@ -95,14 +95,14 @@ class Processes(Pool):
 
     def _start(self, number: int) -> _Worker:
         ours, theirs = self._context.Pipe()
-        channel = Channel(ours, self._forks)
+        channel = Channel(ours, self.forks)
         _open_channels.add(channel)
         watched_end, lifeline = self._context.Pipe(duplex=False)
         _open_channels.add(lifeline)
-        jobs = self._jobs if self._forks else None if self._sends_jobs else AtSpawn(self._jobs)
-        args = (theirs, watched_end, jobs, read_offsets() if self._forks else {}, self._forks)
+        jobs = self._jobs if self.forks else None if self._sends_jobs else AtSpawn(self._jobs)
+        args = (theirs, watched_end, jobs, read_offsets() if self.forks else {}, self.forks)
         process = self._context.Process(target=serve, args=args, name="feedline-worker", daemon=True)
-        if self._forks:
+        if self.forks:
             native_pools()
         with theirs, watched_end, interrupts_held():
             process.start()
@@ -198,7 +198,7 @@ class Processes(Pool):
             self._pickle_jobs()
             for _ in range(2):  # The first time also looks classes up.
                 started = time.perf_counter()
-                payload, buffers = dumps_apart((task.args, task.reply), self._forks)
+                payload, buffers = dumps_apart((task.args, task.reply), self.forks)
                 pickle.loads(payload, buffers=buffers)
                 fastest = min(fastest, time.perf_counter() - started)
         except Exception:

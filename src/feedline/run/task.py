@@ -60,6 +60,7 @@ class Pool(ABC):
 
     start_seconds: float
     """Roughly what starting workers costs."""
+    forks = False
 
     @abstractmethod
     def __len__(self) -> int: ...

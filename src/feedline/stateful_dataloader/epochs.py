@@ -55,6 +55,7 @@ class Epochs:
         self._kept_seed: int | None = None
         self._copies: list[Copy] | None = None
         self._slabs = Slabs()
+        self._last_inline: IndexedReplica | None = None
 
     def _start(self, loader: Any, samplers: Samplers, with_source: bool) -> Callable[[], Start]:
         """Encoding the global generators takes longer than a short epoch, so it waits until it is needed."""
@@ -179,6 +180,8 @@ class Epochs:
         replica = _replica(loader, seed, shared_seed)
         replica.set_up_inline()
         if order is not None:
+            replica.go_on_from(self._last_inline)
+            self._last_inline = replica
             copies = [replica.begin(*arguments[0])] if stateful else []
             return InlineIndexed(order, epoch_seed, mark, copies, replica, self._slabs)
         branch = Branch()

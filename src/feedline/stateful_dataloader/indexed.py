@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from feedline.core.slabs import Slabs, call_with
+from feedline.core.untouched import copies_from, is_large_list
 from feedline.plan.describe import SCALARS
 from feedline.run.task import Task
 from feedline.stateful_dataloader.crew import Crew
@@ -122,6 +123,7 @@ class PooledIndexed(_Indexed):
         self._held = (
             data if type(data) in (list, tuple) and len(data) > _LONGEST_COPIED and _is_plain(data[0]) else None
         )
+        self._large = self._batched and is_large_list(data)
         self._coming: deque[_Coming] = deque()
         self._place = order.place(costly=True)
         self._exhausted, self._refill_at = False, 0
@@ -214,6 +216,8 @@ class PooledIndexed(_Indexed):
     def _look_up(self, indices: Any) -> Any:
         with suppress(IndexError, TypeError):  # The worker will raise it, in its turn.
             if (data := self._held) is not None:
+                if self._large and type(indices) is list and max(map(abs, indices), default=0) < len(data):
+                    return LookedUp(copies_from(data, indices))
                 return LookedUp([data[index] for index in indices] if self._batched else data[indices])
         return indices
 

@@ -106,6 +106,11 @@ class IndexedReplica(Replica):
         self._get_many = getattr(self._dataset, "__getitems__", None)
         self._until_hope: float = np.inf if is_stateful(self._data) else _BATCHES_BEFORE_HOPE
 
+    def go_on_from(self, earlier: "IndexedReplica | None") -> None:
+        """What the last epoch learned of the dataset's draws. A short epoch would end before learning it again."""
+        if earlier is not None:
+            self._until_hope = earlier._until_hope
+
     def begin(self, copy: Copy | None) -> Copy:
         restore(self._data, copy and copy["own"])
         return self.idle()

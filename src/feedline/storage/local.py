@@ -14,16 +14,23 @@ _BUFFER_BYTES = 1 << 16
 
 
 class OpenLocal:
-    def __init__(self, file: BufferedReader, size: int) -> None:
-        self._file, self._size = file, size
+    """Each read is checked before it is used."""
+
+    def __init__(self, file: BufferedReader, version: "LocalFile") -> None:
+        self._file, self._size = file, version.size
+        self._check = partial(_check, file.fileno(), version.path, (version.size, version.modified))
 
     def read(self, offset: int, size: int) -> bytes:
         self._file.seek(min(offset, self._size))
-        return self._file.read(size)
+        data = self._file.read(size)
+        self._check()
+        return data
 
     def read_into(self, offset: int, memory: memoryview) -> int:
         self._file.seek(min(offset, self._size))
-        return self._file.readinto(memory)
+        count = self._file.readinto(memory)
+        self._check()
+        return count
 
 
 class LocalFile(NamedTuple):
@@ -42,10 +49,7 @@ class LocalFile(NamedTuple):
     def opened(self) -> Iterator[OpenLocal]:
         # Not mmap: a file that shrinks under a mapping kills the process.
         with open(self.path, "rb") as file:
-            try:
-                yield OpenLocal(file, self.size)
-            finally:
-                _check(file.fileno(), self.path, (self.size, self.modified))
+            yield OpenLocal(file, self)
 
 
 def _version(descriptor: int) -> tuple[int, int]:
