@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import re
 import time
+from functools import partial
 from statistics import median
 
 import psutil
@@ -17,7 +18,7 @@ from benchmarks.everyday.loaders import OURS, PEERS
 from benchmarks.everyday.pipelines import PIPELINES
 from benchmarks.workload import CORES
 
-_ROUND_SECONDS = 0.2
+_ROUND_SECONDS = 0.1
 _ONE_THREAD = "DataLoader", "inline"
 
 
@@ -50,6 +51,12 @@ def serve(connection, build, pipeline):
         connection.send(seconds / passes)
 
 
+def has_a_chance(seconds, key):
+    """A setting that took over twice as long as a rival is not timed again."""
+    rivals = [times for other, times in seconds.items() if other[0] == key[0] or {other[0], key[0]} <= PEERS.keys()]
+    return key == _ONE_THREAD or not seconds[key] or seconds[key][0] < 2 * min(times[0] for times in rivals)
+
+
 def measure(pipeline, loaders, consumers, rounds):
     """For each consumer, each contestant's seconds an epoch in each round."""
     context, connections, work = multiprocessing.get_context("fork"), {}, []
@@ -67,9 +74,9 @@ def measure(pipeline, loaders, consumers, rounds):
         seconds = {trains: {key: [] for key in connections} for trains in consumers}
         for trains in consumers:
             for _ in range(rounds):
-                for key, connection in connections.items():
-                    connection.send(trains)
-                    seconds[trains][key].append(connection.recv())
+                for key in filter(partial(has_a_chance, seconds[trains]), connections):
+                    connections[key].send(trains)
+                    seconds[trains][key].append(connections[key].recv())
         return len(work[0]), seconds
     finally:
         for process in psutil.Process().children(recursive=True):
@@ -79,7 +86,10 @@ def measure(pipeline, loaders, consumers, rounds):
 
 def row(samples, seconds):
     def best(names):
-        return min((key for key in seconds if key[0] in names), key=lambda key: median(seconds[key]))
+        return min(
+            (key for key in seconds if key[0] in names and has_a_chance(seconds, key)),
+            key=lambda key: median(seconds[key]),
+        )
 
     peer, cells = best(PEERS), []
     for name in OURS:
@@ -92,7 +102,7 @@ def row(samples, seconds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.everyday", description=__doc__)
     parser.add_argument("pipelines", nargs="*", help=f"default: all of {', '.join(PIPELINES)}")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--consumers", nargs="+", choices=["idle", "training"], default=["idle", "training"])
     parser.add_argument("--only", default="", help="a regular expression that feedline's interfaces must match")

@@ -76,7 +76,7 @@ class Indexed(Node):
         if type(data) not in _HELD_IN_THE_DRIVER:
             return indices
         if self.shuffling:
-            return [data[index] for index in indices.tolist()]
+            return data.take(indices.tolist()) if type(data) is Paths else [data[index] for index in indices.tolist()]
         return data[start:stop] if isinstance(data, list | range) else list(data[start:stop])
 
 

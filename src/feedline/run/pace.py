@@ -49,6 +49,11 @@ class Pace:
         if edition == self.edition:
             self.edition, self.last_inputs = next(_estimates), 0
 
+    def come_back(self) -> None:
+        """From the workers, whose timings say little of the driver's."""
+        self.remote = False
+        self.recent_seconds_per_sample.clear()
+
     def inputs_per_task(self) -> int:
         seconds, size = (_REMOTE_SECONDS, _REMOTE_BYTES) if self.remote else (_INLINE_SECONDS, _INLINE_BYTES)
         fitting = min(seconds / max(self.seconds_per_input, 1e-9), size / max(self.bytes_per_input, 1))

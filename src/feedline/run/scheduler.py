@@ -14,26 +14,25 @@ from feedline.core.slabs import Slabs
 from feedline.plan.node import Job
 from feedline.run.descriptors import open_sockets
 from feedline.run.pace import Pace
+from feedline.run.payoff import Payoff, forecast_favours_workers
 from feedline.run.stalls import wait_for_any
 from feedline.run.task import Pool, Reply, Task, perform
 
 _READ_AHEAD_BYTES, _READ_AHEAD_SECONDS, _MOST_TASKS = 48 << 20, 0.4, 16
 """For each worker: enough to keep it busy through a training step."""
 _CHEAP_SAMPLE_SECONDS = 1e-6
-_WORTHWHILE = 0.9
-_NEGLIGIBLE = 0.1
-"""Transport this cheap is worth paying just to free the trainer's thread."""
 _SURE_SECONDS = 0.25
 
 
 class Scheduler:
-    """With `auto`, each job starts inline and moves to the pool once that pays. `workers` is then the most to start."""
+    """With `auto`, each job starts inline and is in the pool while that pays. `workers` is then the most to start."""
 
     def __init__(self, pool: Pool, workers: int, auto: bool, timeout: float | None, seeds_globals: bool) -> None:
         self.pool = pool
         self._workers, self._auto, self._timeout, self._seeds_globals = workers, auto, timeout, seeds_globals
         self._paces: defaultdict[Job, Pace] = defaultdict(Pace)
         self._next_review: dict[Job, float] = {}
+        self._payoff = Payoff()
         self._slabs = Slabs()
         self._connected = False
         self._inline: Task | None = None
@@ -61,8 +60,9 @@ class Scheduler:
     def submit(self, task: Task) -> Task:
         task.remote = task.follows.remote if task.follows else self._is_remote(task.job)
         if task.remote:
-            task.queue_depth = self._paces[task.job].tasks_in_a_step() + 2
+            started, task.queue_depth = time.perf_counter(), self._paces[task.job].tasks_in_a_step() + 2
             self.pool.submit(task)
+            self._payoff.record(task.job, time.perf_counter() - started, 0)
         return task
 
     def first_done(self, tasks: Sequence[Task]) -> int:
@@ -88,8 +88,13 @@ class Scheduler:
             return reply.value
         pace.record(reply, inputs, samples, asked_at)
         if self._auto and self._workers and not task.job.light:
-            if not pace.remote:
-                pace.remote = self._workers_pay(task, reply, pace, samples)
+            if task.remote:
+                self._payoff.record(task.job, pace.last_result_at - asked_at, samples)
+                for job in self._payoff.losers(self._paces):
+                    self._paces[job].come_back()
+            elif not pace.remote and self._workers_pay(task, reply, pace, samples):
+                pace.remote = True
+                self._payoff.begin(task.job, pace)
             if pace.remote and len(self.pool) < self._workers:
                 self.pool.grow(min(self._workers, self._workers_needed()))
         return reply.value
@@ -117,6 +122,8 @@ class Scheduler:
         per_sample = min(pace.recent_seconds_per_sample)  # A pause or a cold cache only ever adds time.
         if per_sample < _CHEAP_SAMPLE_SECONDS or reply.seconds < pace.task_seconds / 2:
             return False
+        if not self._payoff.may_try(task.job, pace):
+            return False
         self._next_review[task.job] = 2 * pace.seconds
         if self._connected:
             self._workers = 0
@@ -126,10 +133,8 @@ class Scheduler:
                 stacklevel=2,
             )
             return False
-        work, transport = per_sample * samples, self.pool.transport_seconds(task)
-        # The driver pays about half of the transport, and the cores share the rest.
-        in_parallel = max(transport / 2, (work + transport) / min(task.at_once, self._workers))
-        return in_parallel < _WORTHWHILE * work or transport < _NEGLIGIBLE * work
+        transport, parallel = self.pool.transport_seconds(task), min(task.at_once, self._workers)
+        return forecast_favours_workers(per_sample * samples, transport, parallel)
 
     def _workers_needed(self) -> int:
         """Enough to finish each job's tasks as fast as they are asked for, with some to spare."""
@@ -140,4 +145,4 @@ class Scheduler:
         self.pool.close()
         self._paces.clear()
         self._next_review.clear()
-        self._slabs = Slabs()
+        self._payoff, self._slabs = Payoff(), Slabs()

@@ -1,22 +1,35 @@
 """How large a result is, without pickling it."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 
+_NUMBERS, _TEXTS, _CONTAINERS = (int, float), (bytes, str, bytearray), (dict, list, tuple)
+
 
 def weigh(value: Any, depth: int = 8) -> int:
-    """Roughly its bytes, judging a long list by its ends."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return math.prod(value.shape) * value.itemsize if not getattr(value, "is_nested", False) else 0
-    if isinstance(value, bytes | str | bytearray):
-        return len(value)
-    if hasattr(type(value), "getbands"):  # A Pillow image.
-        return int(4 * value.width * value.height)
-    if not isinstance(value, dict | list | tuple) or not value or not depth:
+    """Roughly its bytes, judging a list, or a tuple of records, by its ends."""
+    if type(value) in _NUMBERS:
         return 0
-    parts = list(value.values()) if isinstance(value, dict) else value
-    sample = parts if len(parts) <= (2 if isinstance(value, list) else 64) else (parts[0], parts[-1])
-    return sum(weigh(part, depth - 1) for part in sample) * len(parts) // len(sample)
+    if isinstance(value, _CONTAINERS):
+        if not value or not depth:
+            return 0
+        parts = sample = list(value.values()) if isinstance(value, dict) else value
+        if len(parts) > (2 if isinstance(value, list) or (parts is value and _are_records(parts)) else 64):
+            sample = parts[0], parts[-1]
+        total = 0
+        for part in sample:
+            total += weigh(part, depth - 1)
+        return total * len(parts) // len(sample)
+    if isinstance(value, _TEXTS):
+        return len(value)
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, torch.Tensor):
+        return value.numel() * value.itemsize
+    return int(4 * value.width * value.height) if hasattr(type(value), "getbands") else 0  # A Pillow image.
+
+
+def _are_records(parts: Any) -> bool:
+    return type(parts[0]) is dict is type(parts[-1]) and parts[0].keys() == parts[-1].keys()

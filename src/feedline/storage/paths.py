@@ -1,6 +1,7 @@
 """Holding millions of paths, and telling whether their files have changed."""
 
 import os
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ _MOST_SIZES = 20_000
 _MOST_PROBED_FILES = 256
 _PROBE_BYTES = 4096
 _PROBES = 1024
+_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Paths(Sequence[str]):
@@ -41,9 +43,16 @@ class Paths(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         place = range(len(self))[index]
         if isinstance(place, range):
-            return [self[each] for each in place]
-        path = os.fsdecode(self._bytes[self._bounds[place] : self._bounds[place + 1]])
-        return Url.of(path, store=self._stores.get(path.partition("://")[0])) if self.remote and is_url(path) else path
+            return self.take(place)
+        return self.take([place])[0]
+
+    def take(self, places: Iterable[int]) -> list[str]:
+        packed, bounds = self._bytes, self._bounds
+        paths = [packed[bounds[place] : bounds[place + 1]].decode(*_CODEC) for place in places]
+        return list(map(self._with_store, paths)) if self.remote else paths
+
+    def _with_store(self, path: str) -> str:
+        return Url.of(path, store=self._stores.get(path.partition("://")[0])) if is_url(path) else path
 
     def signature_parts(self) -> list[str]:
         """What a cache knows it by."""
