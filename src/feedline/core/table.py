@@ -39,7 +39,7 @@ class Table:
         return Table(self.names, [column[rows] for column in self.columns])
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(_row_maker(self.names), *[column.tolist() for column in self.columns])
+        return map(row_maker(self.names), *[column.tolist() for column in self.columns])
 
     def __reduce__(self) -> Any:
         return Table, (self.names, self.columns)
@@ -49,7 +49,7 @@ class Table:
 
 
 @lru_cache(maxsize=64)
-def _row_maker(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
+def row_maker(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
     """A dict display is three times as fast as `dict(zip(...))`. The names are bound, never put into the source."""
     numbers = range(len(names))
     source = f"lambda {','.join(f'v{n}' for n in numbers)}: {{{','.join(f'k{n}: v{n}' for n in numbers)}}}"

@@ -10,6 +10,7 @@ from operator import countOf, itemgetter
 from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError
+from feedline.core.table import row_maker
 from feedline.formats import limits
 from feedline.formats.forward import Extent, Forward, Onward
 from feedline.formats.tar import Members, read_members, stream_members
@@ -136,11 +137,7 @@ def _uniform(names: list[str], contents: list[Any]) -> list[Sample]:
     for column, suffix in enumerate(suffixes):
         if "\0".join(names[column:stop:width]) + "\0" != lines.replace("\0", suffix + "\0"):
             return []
-    added = [{"__key__": key} for key in keys]
-    for column, field in enumerate(fields):
-        for sample, content in zip(added, contents[column:stop:width], strict=True):
-            sample[field] = content
-    return added
+    return list(map(row_maker(("__key__", *fields)), keys, *(contents[column:stop:width] for column in range(width))))
 
 
 def check_ignorable(source: str, name: str) -> None:

@@ -81,6 +81,8 @@ def _verdict(meter: Meter, by_holder: dict[Account | str, list[StageStats]]) -> 
     if share < _TOLERABLE_WAIT and consumed > _TOLERABLE_WAIT * meter.first_wait:
         return None, f"The loader keeps up: after the first batch, the loop waited {share:.0%} of the time."
     holder = max(by_holder, key=meter.held.__getitem__)
+    if isinstance(holder, Account) and holder.where == "workers":  # It may only have queued behind another.
+        holder = max((each for each in by_holder if isinstance(each, Account)), key=lambda each: each.remote_seconds)
     stage, workers = max(by_holder[holder], key=lambda each: each.seconds), meter.most_workers
     busy = sum(each.remote_seconds for each in meter.accounts.values()) / max(1, workers)
     idle = stage.where == "workers" and busy < _MOSTLY_IDLE * meter.waited

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from copy import copy
-from time import perf_counter, thread_time
+from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -66,9 +66,11 @@ def run_timed(job: Any, *args: Any) -> tuple[Any, float, Timing]:
         if timer.parts > 1 and (tally := timer.begin()):
             twin = copy(job)
             twin.fused = timer.fused
-    started, cpu = perf_counter(), thread_time()
+    # A task on the main thread has its process to itself, and may hand its work to a library's threads.
+    cpu_time = process_time if threading.current_thread() is threading.main_thread() else thread_time
+    started, cpu = perf_counter(), cpu_time()
     value = twin(*args)
-    cpu, seconds = thread_time() - cpu, perf_counter() - started
+    cpu, seconds = cpu_time() - cpu, perf_counter() - started
     if timer:
         timer.end(seconds, job.samples(args, value))
     return value, seconds, Timing(os.getpid(), threading.get_native_id(), started, cpu, tally)
