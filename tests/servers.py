@@ -158,6 +158,6 @@ def check_conformance(make, sized):
 
     case = SimpleNamespace(make=make, sized=sized)
     suite.test_same_output_for_any_worker_count(case, "auto")
-    suite.test_exact_resume_at_every_position(case)
+    suite.test_same_states_and_exact_resume_at_every_position(case)
     suite.test_len(case)
     suite.test_pickling_mid_iteration(case)

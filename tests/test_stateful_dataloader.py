@@ -8,6 +8,7 @@ import random
 import signal
 import time
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -274,9 +275,12 @@ def test_spawned_workers_share_what_multiprocessing_shares():
     )
 
 
-class Pinnable(list):
+@dataclass
+class Pinnable:
+    samples: list
+
     def pin_memory(self):
-        return ["pinned", *self]
+        return ["pinned", *self.samples]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -284,7 +288,7 @@ def test_pin_memory(workers, monkeypatch):
     loader = StatefulDataLoader(range(50), collate_fn=Pinnable, num_workers=workers, pin_memory=True)
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
     with pytest.warns(UserWarning, match="no effect"):
-        assert list(loader) == [[index] for index in range(50)]
+        assert list(loader) == [Pinnable([index]) for index in range(50)]
     pretence = {"is_available": True, "current_accelerator": torch.device("cuda"), "current_device_index": 0}
     for name, value in {**pretence, "set_device_index": None}.items():
         monkeypatch.setattr(torch.accelerator, name, lambda *_, value=value: value)

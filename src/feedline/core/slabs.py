@@ -1,7 +1,9 @@
 """Reusable memory for large results. Touching fresh pages costs far more than the copy that fills them."""
 
+import ctypes
 import math
 import mmap
+import os
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -15,6 +17,7 @@ import torch
 from feedline.core.block import Array
 
 SMALLEST_SLAB = 1 << 17
+_MFD_CLOEXEC = 1
 
 _mapped: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -52,6 +55,14 @@ def keep_heap_warm() -> None:
     It does so until a larger block has been freed (see M_MMAP_THRESHOLD in mallopt(3)), so free one, untouched.
     """
     np.empty(30 << 20, np.uint8)
+
+
+def anonymous_file(name: str) -> int:
+    """A descriptor of shared memory on Linux. conda's and uv's Pythons lack `os.memfd_create`, so this asks libc."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), f"Cannot make shared memory: {os.strerror(ctypes.get_errno())}")
+    return descriptor
 
 
 def address(memory: memoryview) -> int:

@@ -9,7 +9,7 @@ from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 from feedline.core.block import Array
-from feedline.core.slabs import SMALLEST_SLAB, Leases, Slabs, address
+from feedline.core.slabs import SMALLEST_SLAB, Leases, Slabs, address, anonymous_file
 from feedline.run.pickling import dumps
 from feedline.run.whereabouts import NOTE_BYTES, Note
 
@@ -56,7 +56,7 @@ class Channel:
 
     def offer_memory(self, pid: int) -> None:
         if _SHARES_MEMORY:
-            self._share([os.memfd_create("feedline") for _ in range(2)])
+            self._share([anonymous_file("feedline") for _ in range(2)])
             for file in reversed(self._files):
                 send_handle(self.connection, file.descriptor, pid)
 

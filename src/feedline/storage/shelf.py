@@ -21,6 +21,7 @@ import numpy as np
 from filelock import FileLock
 
 from feedline.core.block import Array
+from feedline.core.slabs import anonymous_file
 from feedline.storage.atomic import beside, save
 from feedline.storage.process import per_process
 
@@ -83,7 +84,7 @@ class Shelf:
     def nameless(cls, bound: int, in_memory: bool) -> "Shelf":
         """It is gone with the last process that has it, however that ends."""
         if in_memory and sys.platform == "linux":
-            descriptor = os.memfd_create("feedline-cache")
+            descriptor = anonymous_file("feedline-cache")
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
