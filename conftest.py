@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import multiprocessing
 import os
 import tarfile
 import zipfile
@@ -18,6 +19,9 @@ for _name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, HF_HUB_OFFLINE="1")
 os.environ["no_proxy"] = "127.0.0.1,localhost"
+
+# Tests give torch's DataLoader local classes, which Python 3.14's default method would have to pickle.
+multiprocessing.set_start_method("fork", force=True)
 
 _FILES = {
     "notes.txt": b"one\ntwo\n",

@@ -90,6 +90,11 @@ def test_sums_agree_to_the_last_bit():
     assert run(pipe) == run(pipe, workers=2)
 
 
+def test_workers_need_no_memfd_in_pythons_own_library(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert run(fl.source(range(3)).map(abs).cache(), workers=1) == [0, 1, 2]
+
+
 def test_workers_persist_across_epochs_and_end_with_the_loader():
     loader = fl.Loader(fl.source(range(40)).map(lambda x: os.getpid()), workers=2)
     first, second = set(loader), set(loader)

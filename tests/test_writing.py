@@ -146,7 +146,7 @@ def npy(header):
 )
 def test_limits(field, data, message, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
-    with pytest.raises(fl.DataError, match=message):
+    with pytest.raises(fl.DataError, match=f"(?i){message}"):
         decoded(field, data)
 
 

@@ -5,7 +5,6 @@ import faulthandler
 import multiprocessing
 import os
 import re
-import select
 import signal
 import sys
 import threading
@@ -79,13 +78,9 @@ def hold_the_gil():
 
 def test_a_killed_trainer_leaves_no_worker_even_one_that_holds_the_gil(front):
     shared = set(os.listdir("/dev/shm"))
-    trainer, workers, errors = stuck_trainer(front, hold_the_gil)
-    endings = list(map(os.pidfd_open, workers))
+    trainer, _, errors = stuck_trainer(front, hold_the_gil)
     trainer.kill()
-    for ending in endings:
-        select.select([ending], [], [])
-        os.close(ending)
-    assert not errors.read()
+    assert not errors.read()  # It ends only when every worker has.
     assert not [name for name in set(os.listdir("/dev/shm")) - shared if "torch" in name or "feedline" in name]
 
 

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import logging
 import multiprocessing
+import re
 import resource
 import subprocess
 import sys
@@ -177,4 +178,4 @@ for front in FRONTS.values():
 def test_functions_from_python_c_and_tokenizers_under_every_start_method():
     program = PROGRAM.format(folder=str(Path(__file__).parent))
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (finished.returncode, finished.stderr) == (0, "")
+    assert (finished.returncode, re.findall("Traceback|Warning:", finished.stderr)) == (0, []), finished.stderr

@@ -113,7 +113,7 @@ class _Zstd:
 
 _CODECS: dict[str, tuple[Callable[[], Any], type[Exception]]] = {
     "gzip": (lambda: deflate().decompressobj(31), gzip.BadGzipFile),
-    "zlib": (lambda: deflate().decompressobj(), zlib.error),
+    "zlib": (zlib.decompressobj, zlib.error),  # isal before 1.9 loses the first bytes that follow such a stream.
     "zstd": (_Zstd, OSError),
     "bz2": (bz2.BZ2Decompressor, OSError),
     "lzma": (lzma.LZMADecompressor, lzma.LZMAError),
