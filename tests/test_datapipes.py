@@ -47,7 +47,7 @@ def test_each_pass_gets_fresh_copies(item):
 def test_a_generator_goes_on_until_its_end():
     pipe = IterableWrapper(number for number in range(5)).header(2)
     assert [list(pipe), list(pipe)] == [[0, 1], [2, 3]]
-    assert list(IterableWrapper(count()).header(2).cycle(2)) == [0, 1, 0, 1]
+    assert list(IterableWrapper(iter(range(9))).header(2).cycle(2)) == [0, 1, 0, 1]
 
 
 def test_children_share_one_pass_and_a_bounded_buffer():

@@ -1,7 +1,7 @@
 """Copying items out of a large list without writing to them.
 
 Any ordinary read writes the item's reference count. After a fork the system then copies its page, and in time the
-whole list. So the items' addresses go straight to `marshal`, which only reads.
+whole list. So the items' addresses go straight to functions of Python's C API that only read.
 """
 
 import ctypes
@@ -26,6 +26,7 @@ def _from_c_api(name: str, *types: Any) -> Any:
 
 _address = _from_c_api("PyList_GetItem", ctypes.c_void_p, ctypes.py_object, ctypes.c_ssize_t)
 _type_at = _from_c_api("PyObject_Type", ctypes.py_object, ctypes.c_void_p)
+_encoded_at = _from_c_api("PyUnicode_AsEncodedString", ctypes.py_object, ctypes.c_void_p, *[ctypes.c_char_p] * 2)
 _marshalled_at = _from_c_api("PyMarshal_WriteObjectToString", ctypes.py_object, ctypes.c_void_p, ctypes.c_int)
 
 
@@ -45,7 +46,10 @@ def copies_from(data: list[Any], indices: Sequence[int]) -> list[Any]:
     # No bytecode runs between finding an address and using it, so no other thread can free the item.
     addresses = partial(map, partial(_address, data), indices)
     with suppress(ValueError, IndexError, ctypes.ArgumentError):
-        flat = set(map(_type_at, addresses())) <= {bytes, *_ATOMS}
+        if (kinds := set(map(_type_at, addresses()))) == {str}:  # `marshal` would show each to any audit hook.
+            encoded = map(_encoded_at, addresses(), repeat(b"utf-8"), repeat(b"surrogatepass"))
+            return list(map(bytes.decode, encoded, repeat("utf-8"), repeat("surrogatepass")))
+        flat = kinds <= {bytes, *_ATOMS}
         version = _FLAT_FORMAT if flat else marshal.version
         copies = list(map(marshal.loads, map(_marshalled_at, addresses(), repeat(version))))
         if flat or _is_plain(copies):

@@ -17,7 +17,7 @@ from feedline.plan.node import Job
 from feedline.plan.stage import Stage, Yields
 from feedline.run.weight import weigh
 
-_BUDGET, _FIRST_CREDIT, _CALL_SECONDS, _PART_SECONDS = 0.003, 0.001, 0.5e-6, 20e-6
+_BUDGET, _FIRST_CREDIT, _CALL_SECONDS, _PART_SECONDS = 0.003, 0.005, 0.5e-6, 20e-6
 
 Tally = list[list[Any]]
 """For each part of a job's `Nest`: seconds, items in, items out, and the bytes of its first result."""
