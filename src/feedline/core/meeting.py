@@ -31,7 +31,7 @@ class Meeting:
     def of(cls, group: Any, timeout: float | None = None) -> "Meeting":
         group = group or dist.group.WORLD
         public = hasattr(group, "get_group_store")  # Not in torch 2.6.
-        store = group.get_group_store() if public else dist.distributed_c10d._get_process_group_store(group)
+        store: Any = group.get_group_store() if public else dist.distributed_c10d._get_process_group_store(group)
         _meetings[group.group_name] += 1
         name = f"feedline/{_meetings[group.group_name]}"
         return cls(store, name, group.rank(), group.size(), timeout or store.timeout.total_seconds())
