@@ -106,10 +106,11 @@ def test_a_stall_is_reported_and_the_loader_goes_on(front, workers, monkeypatch,
     def show(message, category, *rest):
         if category is fl.StallWarning and "waits_for_ever" in str(message):
             (tmp_path / "report").write_text(str(message))
+            (tmp_path / "told").touch()
 
     monkeypatch.setenv("FEEDLINE_STALL_SECONDS", "0.4")
     monkeypatch.setattr("warnings.showwarning", show)
-    assert flat(front(range(99), hanging((tmp_path / "report").exists), workers=workers)) == list(range(99))
+    assert flat(front(range(99), hanging((tmp_path / "told").exists), workers=workers)) == list(range(99))
     who = r"Worker \d \(process \d+\)" if workers else "The trainer's thread"
     assert re.search(f"{who} is in stage .*, on sample 42 of", (tmp_path / "report").read_text())
 
