@@ -104,9 +104,9 @@ def test_workers_persist_across_epochs_and_end_with_the_loader():
     assert not first & {child.pid for child in multiprocessing.active_children()}
 
 
-def test_auto_keeps_a_cheap_pipeline_inline():
-    loader = fl.Loader(fl.source(range(100_000)).map(abs).batch(64))
-    assert (sum(map(len, loader)), loader.workers) == (100_000, 0)
+def test_auto_keeps_a_gather_of_small_rows_inline():
+    loader = fl.Loader(fl.source(torch.zeros(10_000, 128)).shuffle().batch(256).collate())
+    assert ([sum(map(len, loader)) for _ in range(100)], loader.workers) == ([10_000] * 100, 0)
 
 
 @linux_only

@@ -33,6 +33,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is torch.Tensor:
+            if (plain := _reduce_plain_tensor(value)) is not None:
+                return plain
             if self.forked and value.is_cuda:
                 raise TypeError("A forked worker cannot use CUDA tensors: pass workers=0 or executor='thread'")
             return _reduce_tensor(value)
@@ -95,8 +97,19 @@ class AtSpawn:
         return pickle.loads, (file.getvalue(),)
 
 
-def _reduce_tensor(tensor: torch.Tensor) -> Any:
+def _reduce_plain_tensor(tensor: torch.Tensor) -> Any:
     """torch's own pickling takes 80 us a tensor, and sends a view's whole storage."""
+    try:
+        array: Any = tensor.numpy()
+    except (TypeError, RuntimeError):
+        return None
+    if array.flags.c_contiguous and not tensor.requires_grad and not tensor.__dict__:
+        return _tensor, (array.shape, array.dtype.char, pickle.PickleBuffer(array))
+    return None
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    """In terms of plain ones, where that can be done."""
     if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or vars(tensor):
         return NotImplemented
     if tensor.requires_grad:
@@ -104,11 +117,9 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
     if not tensor.is_contiguous():
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         return _permuted, (tensor.permute(order).contiguous(), np.argsort(order).tolist())
-    try:
-        array: Any = tensor.numpy(force=tensor.is_conj() or tensor.is_neg())
-    except TypeError:  # bfloat16 and its kin, which NumPy lacks.
-        return _reinterpreted, (tensor.view(_SAME_WIDTH[tensor.itemsize]), tensor.dtype)
-    return _tensor, (array.shape, array.dtype.char, pickle.PickleBuffer(array))
+    if tensor.is_conj() or tensor.is_neg():
+        return torch.as_tensor, (tensor.resolve_conj().resolve_neg(),)
+    return _reinterpreted, (tensor.view(_SAME_WIDTH[tensor.itemsize]), tensor.dtype)  # bfloat16 and its kin.
 
 
 def _tensor(shape: tuple[int, ...], dtype: str, buffer: Any) -> torch.Tensor:

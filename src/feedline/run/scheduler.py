@@ -20,7 +20,8 @@ from feedline.run.task import Pool, Reply, Task, perform
 
 _READ_AHEAD_BYTES, _READ_AHEAD_SECONDS, _MOST_TASKS = 48 << 20, 0.4, 16
 """For each worker: enough to keep it busy through a training step."""
-_CHEAP_SAMPLE_SECONDS = 1e-6
+_CHEAP_SAMPLE_SECONDS, _COPY_BYTES_PER_SECOND = 1e-6, 1e9
+"""A job this quick only copies small rows, and a worker's results would have to be copied again."""
 _SURE_SECONDS = 0.25
 
 
@@ -120,7 +121,8 @@ class Scheduler:
         if pace.seconds < review_at or (pace.tasks == 1 and reply.seconds < _SURE_SECONDS):
             return False
         per_sample = min(pace.recent_seconds_per_sample)  # A pause or a cold cache only ever adds time.
-        if per_sample < _CHEAP_SAMPLE_SECONDS or reply.seconds < pace.task_seconds / 2:
+        only_copies = per_sample < _CHEAP_SAMPLE_SECONDS and reply.size > _COPY_BYTES_PER_SECOND * per_sample * samples
+        if only_copies or reply.seconds < pace.task_seconds / 2:
             return False
         if not self._payoff.may_try(task.job, pace):
             return False
