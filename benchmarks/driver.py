@@ -50,7 +50,7 @@ def share_of_statistics():
         spent["with"] += time.perf_counter() - started - seconds * (timing.tally is None)
         return value, seconds, timing
 
-    loader = fl.Loader(chain.pipe(chain.ALL[0].data()))
+    loader = fl.Loader(chain.pipe(chain.ALL[0].data()), workers=0)
     deque(loader, maxlen=0)
     with (
         patch.object(task, "run_timed", run_timed),

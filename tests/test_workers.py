@@ -104,9 +104,10 @@ def test_workers_persist_across_epochs_and_end_with_the_loader():
     assert not first & {child.pid for child in multiprocessing.active_children()}
 
 
-def test_auto_keeps_a_gather_of_small_rows_inline():
-    loader = fl.Loader(fl.source(torch.zeros(10_000, 128)).shuffle().batch(256).collate())
-    assert ([sum(map(len, loader)) for _ in range(100)], loader.workers) == ([10_000] * 100, 0)
+def test_auto_stays_inline_where_results_cost_more_to_copy_than_to_make():
+    image = np.zeros(1 << 26, np.uint8)
+    loader = fl.Loader(fl.source(range(20_000)).map(lambda _: image))
+    assert (sum(1 for _ in loader), loader.workers) == (20_000, 0)
 
 
 @linux_only

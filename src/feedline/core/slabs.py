@@ -79,6 +79,7 @@ class Slabs:
     """A pool that grows while results are kept, so that a delivered batch never changes. One thread leases."""
 
     def __init__(self, fresh: Callable[[int], memoryview] = lambda size: np.empty(size, np.uint8).data) -> None:
+        self.leased_bytes = 0
         self._fresh = fresh
         self._leases = Leases()
         self._slabs: dict[int, memoryview] = {}
@@ -87,6 +88,7 @@ class Slabs:
     def lease(self, size: int) -> Array:
         for key in self._leases.ended():
             self._free[len(self._slabs[key])].append(key)
+        self.leased_bytes += size
         capacity = 1 << (size - 1).bit_length()  # Pages that are never touched cost nothing.
         if free := self._free[capacity]:
             key = free.pop()

@@ -14,10 +14,10 @@ _PATIENCE = 8
 """Once workers have lost, the job runs this many times as long as it has so far before they are tried again."""
 
 
-def forecast_favours_workers(work: float, transport: float, parallel: float) -> bool:
+def forecast_favours_workers(work: float, transport: float, copying: float, parallel: float) -> bool:
     """The driver pays about half of the transport, and the cores share the rest."""
-    in_parallel = max(transport / 2, (work + transport) / parallel)
-    return in_parallel < _WORTHWHILE * work or transport < _NEGLIGIBLE * work
+    in_parallel = max(transport / 2, (work + transport + copying) / parallel)
+    return in_parallel < _WORTHWHILE * work or transport + copying < _NEGLIGIBLE * work
 
 
 @dataclass

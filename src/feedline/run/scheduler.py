@@ -20,8 +20,6 @@ from feedline.run.task import Pool, Reply, Task, perform
 
 _READ_AHEAD_BYTES, _READ_AHEAD_SECONDS, _MOST_TASKS = 48 << 20, 0.4, 16
 """For each worker: enough to keep it busy through a training step."""
-_CHEAP_SAMPLE_SECONDS, _COPY_BYTES_PER_SECOND = 1e-6, 1e9
-"""A job this quick only copies small rows, and a worker's results would have to be copied again."""
 _SURE_SECONDS = 0.25
 
 
@@ -78,7 +76,7 @@ class Scheduler:
         if task.remote:
             self.pool.collect(0)  # So that the next task goes to a worker that is really the least busy.
         self.first_done([task])
-        self._inline = task
+        self._inline, self._slabs.leased_bytes = task, 0
         reply = task.reply = task.reply or self._run_inline(task)
         self._inline = None
         if reply.error is not None:
@@ -121,10 +119,7 @@ class Scheduler:
         if pace.seconds < review_at or (pace.tasks == 1 and reply.seconds < _SURE_SECONDS):
             return False
         per_sample = min(pace.recent_seconds_per_sample)  # A pause or a cold cache only ever adds time.
-        only_copies = per_sample < _CHEAP_SAMPLE_SECONDS and reply.size > _COPY_BYTES_PER_SECOND * per_sample * samples
-        if only_copies or reply.seconds < pace.task_seconds / 2:
-            return False
-        if not self._payoff.may_try(task.job, pace):
+        if reply.seconds < pace.task_seconds / 2 or not self._payoff.may_try(task.job, pace):
             return False
         self._next_review[task.job] = 2 * pace.seconds
         if self._connected:
@@ -136,7 +131,8 @@ class Scheduler:
             )
             return False
         transport, parallel = self.pool.transport_seconds(task), min(task.at_once, self._workers)
-        return forecast_favours_workers(per_sample * samples, transport, parallel)
+        copying = max(0, reply.size - self._slabs.leased_bytes) / self.pool.copied_bytes_per_second
+        return forecast_favours_workers(per_sample * samples, transport, copying, parallel)
 
     def _workers_needed(self) -> int:
         """Enough to finish each job's tasks as fast as they are asked for, with some to spare."""

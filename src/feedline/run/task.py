@@ -60,6 +60,8 @@ class Pool(ABC):
 
     start_seconds: float
     """Roughly what starting workers costs."""
+    copied_bytes_per_second = 5e9
+    """Roughly how fast a worker copies the results that it did not build in a slab."""
     forks = False
 
     @abstractmethod
