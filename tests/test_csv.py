@@ -11,6 +11,7 @@ from support import plain
 
 import feedline as fl
 from feedline.formats import lines, typed_csv
+from feedline.formats.cells import Spelling
 from feedline.ops import pieces
 
 CLEAN = 'id,name,zip,price\n1,Zoë,0150,2.5\n2,"Li, Bo",5003,-3\n'
@@ -184,3 +185,17 @@ def test_random_files_give_the_same_however_they_are_cut(saved, monkeypatch, see
     assert [list(row.values()) for row in files.read_csv(types=str)] == list(filter(any, rows))
     monkeypatch.setattr(typed_csv._Parser, "_by_arrow", lambda *_: None)
     assert exactly(files.read_csv()) == whole
+
+
+def test_a_missing_value_never_changes_a_columns_guessed_type():
+    draw, texts = random.Random(0), ["0", "-7", "007", "1.5", "1.", "1,2", "1,200", "9" * 18, "9" * 19, "1e3", "", "-"]
+
+    def guess(column):
+        try:
+            return Spelling().guess(column)
+        except ValueError as error:
+            return str(error)
+
+    for _ in range(2000):
+        column = draw.choices(texts, k=draw.randrange(4))
+        assert guess(column) == guess([*column, "NA"]), column

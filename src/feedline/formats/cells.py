@@ -23,6 +23,7 @@ _USUAL_NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"
 _WORDS = {"true": True, "false": False, "nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _WORDS |= {"infinity": math.inf, "-infinity": -math.inf}
 _NUMBER_TO_PEOPLE = re.compile(r"[-\u2212(]?(?:\d{1,3}(?:[,.'\s]\d{3})+|[1-9]\d*|0)(?:[.,]\d+)?[-)]?")
+_PLAIN_NUMBERS = re.compile(r"(?:-?(?:0|[1-9]\d{0,17}+)(?:\.\d++)?,)+", re.ASCII)
 _EXACT_IN_A_FLOAT, _LARGEST_INT = 1 << 53, (1 << 63) - 1
 
 
@@ -63,8 +64,12 @@ class Spelling:
 
     def guess(self, texts: Sequence[str]) -> type | None:
         """None if there is nothing to go by. A ValueError if they are numbers that could be read in several ways."""
+        distinct = dict.fromkeys(filter(None, texts))
+        joined = ",".join(distinct) + ","  # One match is far faster than a look at each.
+        if self == Spelling() and joined.count(",") == len(distinct) and _PLAIN_NUMBERS.fullmatch(joined):
+            return float if "." in joined else int
         kinds, words = set(), []
-        for text in dict.fromkeys(texts):
+        for text in distinct:
             kinds.add(kind := type(self.natural(text)))
             if kind is str:
                 words.append(word := text.strip())
