@@ -27,8 +27,6 @@ def measure(workload, names, rounds):
             context.Process(target=serve, args=(theirs, workload.name, name)).start()
             theirs.close()
             reports[name], connections[name] = {**ours.recv(), "seconds": []}, ours
-        if len({report["work"] for report in reports.values()}) > 1:
-            raise SystemExit(f"{workload.name}: unequal work: { {name: r['work'] for name, r in reports.items()} }")
         for _ in range(rounds):
             for name, connection in connections.items():
                 time.sleep(0.3)  # The previous contestant may still be reading ahead.
@@ -86,7 +84,12 @@ def main():
     console = Console(width=130)
     for workload in map(WORKLOADS.get, arguments.workloads or WORKLOADS):
         names = [name for name in workload.contestants if name == OURS or re.search(arguments.only, name)]
-        show(console, workload, measure(workload, names, arguments.rounds))
+        reports = {}
+        for together in [[name] for name in names] if workload.apart else [names]:
+            reports |= measure(workload, together, arguments.rounds)
+        if len({report["work"] for report in reports.values()}) > 1:
+            raise SystemExit(f"{workload.name}: unequal work: { {name: r['work'] for name, r in reports.items()} }")
+        show(console, workload, reports)
 
 
 if __name__ == "__main__":

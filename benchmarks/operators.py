@@ -1,4 +1,4 @@
-"""Each torchdata operator beside torchdata 0.8, on small and large inputs. Run `make bench-operators`."""
+"""Each torchdata operator beside torchdata 0.8, on small and large inputs: `make bench-operators`, with bsdtar."""
 
 import argparse
 import importlib

@@ -21,6 +21,8 @@ class Workload:
     shuffled: bool = True
     resumes: bool = False
     """A pass is a resume: only the time to its first batch counts."""
+    apart: bool = False
+    """A peer works on between its turns, so each contestant runs all its rounds before the next starts."""
     contestants: dict[str, tuple[Callable[[Any], Callable[[], Iterable[Any]]], tuple[str, ...]]] = field(
         default_factory=dict
     )

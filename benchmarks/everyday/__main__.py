@@ -36,6 +36,7 @@ def trainer(ids):
 
 
 def serve(connection, build, pipeline):
+    torch.set_num_threads(1)  # After a fork torch rebuilds its thread pool, which fails if two threads do it at once.
     if (epoch := build(pipeline)) is None:
         connection.send(None)
         return

@@ -179,7 +179,7 @@ def cached_pipe(data, folder=None):
 CACHED[0].contestants |= {name: entry for name, entry in PLAIN[0].contestants.items() if "feedline" not in name}
 
 
-ON_RAY = [Workload("jpeg-ray", 1.5, partial(images, 4096, 500, 375, False), partial(ids, False))]
+ON_RAY = [Workload("jpeg-ray", 1.5, partial(images, 4096, 500, 375, False), partial(ids, False), apart=True)]
 ALL += ON_RAY
 
 
@@ -217,8 +217,8 @@ def decode_block(block):
 @enter(ON_RAY, "Ray Data, read_binary_files", VISION, reads=True)
 @enter(ON_RAY, "Ray Data, from paths", VISION, reads=False)
 def ray_data(data, reads):
-    """One fused task decodes each block, and batches never span two. Many epochs are one execution."""
-    ray, epochs, block_size = start_ray(), 32, 256  # Blocks of 64 are a third slower.
+    """One fused task decodes each block, and batches never span two. Epochs for 7 rounds are one execution."""
+    ray, epochs, block_size = start_ray(), 16, 256  # Blocks of 64 are a third slower.
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True  # So that each epoch has every image once.
