@@ -293,3 +293,12 @@ def test_pin_memory(workers, monkeypatch):
     for name, value in {**pretence, "set_device_index": None}.items():
         monkeypatch.setattr(torch.accelerator, name, lambda *_, value=value: value)
     assert list(loader) == [["pinned", index] for index in range(50)]
+
+
+@pytest.mark.parametrize(("dataset", "count"), [(Shards(), 10), ([], 0)])
+def test_a_kept_iterator_of_persistent_workers_starts_again_whatever_its_length(dataset, count):
+    loader = fl.StatefulDataLoader(dataset, num_workers=2, persistent_workers=True)
+    kept = iter(loader)
+    assert sum(1 for _ in kept) == count
+    assert iter(loader) is kept
+    assert sum(1 for _ in kept) == count

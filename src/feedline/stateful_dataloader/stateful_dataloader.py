@@ -108,7 +108,8 @@ class StatefulDataLoader(DataLoader[T_co]):
         if self._loaded is not None and (place := self._usable_place()):
             state.check_workers(place, self.num_workers)
         # As in torch, persistent workers have one iterator, which starts again.
-        iterator = (self._latest and self._latest()) or _Iterator(self)
+        latest = self._latest() if self._latest else None
+        iterator = _Iterator(self) if latest is None else latest
         self._latest = weakref.ref(iterator) if self.persistent_workers else None
         self._record = None
         iterator.reset(self._history().shared_seed(self))
