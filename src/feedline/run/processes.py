@@ -62,6 +62,8 @@ class Processes(Pool):
     spawned workers get the jobs as they start, so that locks and shared tensors among them stay shared.
     """
 
+    copied_bytes_per_second = 5e9
+
     def __init__(
         self, jobs: Sequence[Job], start_method: str | None, *, repeatable: bool = True, shares: bool = False
     ) -> None:

@@ -60,7 +60,7 @@ class Pool(ABC):
 
     start_seconds: float
     """Roughly what starting workers costs."""
-    copied_bytes_per_second = 5e9
+    copied_bytes_per_second = math.inf
     """Roughly how fast a worker copies the results that it did not build in a slab."""
     forks = False
 

@@ -1,6 +1,5 @@
 """Workers that are threads."""
 
-import math
 import threading
 import time
 from contextlib import suppress
@@ -16,7 +15,6 @@ from feedline.run.task import Pool, Reply, Task, perform
 
 class Threads(Pool):
     start_seconds = 0.01
-    copied_bytes_per_second = math.inf
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []

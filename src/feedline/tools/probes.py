@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,7 +22,6 @@ from feedline.tools.contents import fingerprint
 @contextmanager
 def as_rank(rank: int, world: int) -> Iterator[None]:
     """Make the environment and torch.distributed tell the user's code, though not feedline's, that it is this rank."""
-    from unittest import mock  # It imports asyncio, which `import feedline` need not wait for.
 
     def answering(real: Callable[..., Any], answer: Any) -> Callable[..., Any]:
         def function(*args: Any, **kwargs: Any) -> Any:
