@@ -1,5 +1,6 @@
 """fl.files and the readers, on HTTP and fsspec URLs."""
 
+import gc
 import gzip
 import multiprocessing
 import pickle
@@ -12,7 +13,9 @@ import zipfile
 from contextlib import nullcontext
 
 import fsspec
+import psutil
 import pytest
+from servers import serving
 from support import epoch, epoch_with_states, run, write_shards, write_table
 from tfrecords import example, framed
 from werkzeug.serving import make_ssl_devcert
@@ -233,3 +236,14 @@ def test_every_reader_takes_urls(server, tmp_path, workers):
         places = tmp_path / name, server.add(name, (tmp_path / name).read_bytes())
         local, served = (getattr(fl.files(place), f"read_{kind}")().shuffle().batch(500) for place in places)
         assert run(served, workers=workers) == run(local), name
+
+
+def test_connections_are_kept_for_only_the_latest_hosts():
+    ports = set()
+    for _ in range(60):
+        with serving() as server:
+            assert list(contents(fl.source([server.add("a", b"x")]))) == [b"x"]
+            ports.add(server.server_port)
+    gc.collect()
+    kept = [each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port in ports]
+    assert 0 < len(kept) <= 32

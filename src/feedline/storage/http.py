@@ -41,7 +41,7 @@ def _environment(origin: str) -> dict[str, Any]:
 
 @per_process
 def _direct(origin: str) -> list[Any]:
-    """The origin's pool of connections, unless it takes a proxy or a password, or has redirected."""
+    """A request that finds the origin's pool, unless it takes a proxy or a password, or has redirected."""
     requests, settings = require("requests", "http"), _environment(origin)
     if (
         "@" in origin
@@ -49,9 +49,14 @@ def _direct(origin: str) -> list[Any]:
         or requests.utils.get_netrc_auth(origin)
     ):
         return []
-    pool = _connections().get_connection_with_tls_context(requests.Request("GET", origin).prepare(), settings["verify"])
-    _connections().cert_verify(pool, origin, settings["verify"], None)
-    return [pool]
+    return [requests.Request("GET", origin).prepare()]
+
+
+def _pool(request: Any, verify: Any) -> Any:
+    """Not to be kept: the adapter lets go of the connections to all but the latest hosts."""
+    pool = _connections().get_connection_with_tls_context(request, verify)
+    _connections().cert_verify(pool, request.url, verify, None)
+    return pool
 
 
 class Http(Store):
@@ -80,7 +85,8 @@ class Http(Store):
     def _raw(self, url: str, headers: dict[str, str]) -> Any:
         """urllib3's response. `requests` more than doubles the cost, so it is passed over where it adds nothing."""
         origin, target = _split(url)
-        for pool in _direct(origin) if self.options.keys() <= {"headers"} else ():
+        for request in _direct(origin) if self.options.keys() <= {"headers"} else ():
+            pool = _pool(request, _environment(origin)["verify"])
             headers = {**headers, **(self.options.get("headers") or {})}
             with suppress(require("urllib3.exceptions", "http").HTTPError):  # `requests` will put it in its own words.
                 raw = pool.urlopen("GET", target, None, headers, False, False, timeout=store.TIMEOUT, **_STREAMING)
